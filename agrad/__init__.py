@@ -1,0 +1,74 @@
+"""Autodiff for NumPy whose backward pass is awaited."""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from agrad.autograd.calls import backward as backward
+from agrad.autograd.calls import backward_sync as backward_sync
+from agrad.autograd.calls import grad as grad
+from agrad.autograd.calls import grad_sync as grad_sync
+from agrad.autograd.calls import queue_callback as queue_callback
+from agrad.autograd.calls import take_grads as take_grads
+from agrad.autograd.checkpointing import checkpoint as checkpoint
+from agrad.autograd.function import Function as Function
+from agrad.autograd.function import FunctionContext as FunctionContext
+from agrad.autograd.threads import to_thread as to_thread
+from agrad.diagnostics.either_trace import trace as trace
+from agrad.engine.settings import configure as configure
+from agrad.errors import DebugWarning as DebugWarning
+from agrad.errors import GradientOrderWarning as GradientOrderWarning
+from agrad.errors import GradientShapeError as GradientShapeError
+from agrad.errors import GraphFreedError as GraphFreedError
+from agrad.errors import NotDifferentiableError as NotDifferentiableError
+from agrad.errors import StaleGradientWarning as StaleGradientWarning
+from agrad.errors import StaleGraphError as StaleGraphError
+from agrad.modes import enable_grad as enable_grad
+from agrad.modes import is_grad_enabled as is_grad_enabled
+from agrad.modes import no_grad as no_grad
+from agrad.ops.arithmetic import *
+from agrad.ops.complex_numbers import *
+from agrad.ops.contractions import *
+from agrad.ops.creating import *
+from agrad.ops.exponential import *
+from agrad.ops.indexing import *
+from agrad.ops.joining import *
+from agrad.ops.padding import *
+from agrad.ops.products import *
+from agrad.ops.rearranging import *
+from agrad.ops.reductions import *
+from agrad.ops.scans import *
+from agrad.ops.selecting import *
+from agrad.ops.shapes import *
+from agrad.ops.signals import *
+from agrad.ops.sorting import *
+from agrad.ops.statistics import *
+from agrad.ops.trigonometry import *
+from agrad.tensor.core import Tensor as Tensor
+from agrad.tensor.core import tensor as tensor
+
+from agrad import fft as fft  # isort: skip
+from agrad import linalg as linalg  # isort: skip
+
+if _TYPE_CHECKING:
+    from agrad import distributed as distributed
+    from agrad import func as func
+    from agrad import nn as nn
+    from agrad import optim as optim
+    from agrad import special as special
+    from agrad import testing as testing
+    from agrad.serialization import load as load
+    from agrad.serialization import save as save
+else:
+    # Loaded on first use, so that `import agrad` brings in neither SciPy nor Dask.
+    _MODULES = ("distributed", "func", "nn", "optim", "special", "testing")
+    _NAMES = {"load": "serialization", "save": "serialization"}
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return _importlib.import_module(f"agrad.{name}")
+        if name in _NAMES:
+            return getattr(_importlib.import_module(f"agrad.{_NAMES[name]}"), name)
+        raise AttributeError(f"module 'agrad' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_MODULES, *_NAMES})

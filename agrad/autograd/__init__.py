@@ -1,0 +1,1 @@
+"""Starting calls, and extending what they can go through."""

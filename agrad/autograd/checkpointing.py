@@ -1,0 +1,144 @@
+"""Checkpoints: regions whose values are computed again in backward, instead of being stored."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from agrad.autograd.tape import Tape
+from agrad.engine.call import Call
+from agrad.engine.requests import Kernel, Nested, Procedure, Steps, UserCode
+from agrad.engine.visit import Visit
+from agrad.graph import costs
+from agrad.graph.node import Extras, Fork, Node, Rules
+from agrad.graph.value import wrap
+from agrad.modes import MODE, Mode, Scope
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_EDGE = Rules("checkpoint edge", (lambda grad, saved: grad,))
+
+
+def checkpoint(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Return `function(*args, **kwargs)`, and keep none of the values computed on the way.
+
+    Backward computes them again from a tape of the operations. `function` itself runs once, so it
+    may draw random numbers, read weights that later change, and return anything.
+
+    >>> w = ag.tensor(2.0, requires_grad=True)
+    >>> ag.checkpoint(lambda x: x * w * w, 5.0).backward_sync()
+    >>> w.grad.item()
+    20.0
+    """
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(
+            "checkpoint() takes a plain function, since backward cannot replay what an async one "
+            "awaits. Checkpoint the parts between its awaits."
+        )
+    if not MODE.get().enabled:
+        return function(*args, **kwargs)
+    tape = Tape()
+    try:
+        with _Region(tape):
+            result = function(*args, **kwargs)
+    finally:
+        outputs = tape.seal()
+    if outputs:
+        op = _Checkpoint(tape, [slot for _, slot in outputs])
+        inputs = [wrap(array, node) for _, array, node in tape.inputs]
+        tape.inputs = [(slot, None, None) for slot, _, _ in tape.inputs]
+        op.record(inputs, [tensor for tensor, _ in outputs])
+    return result
+
+
+class _Region(Scope):
+    """Records, onto this tape or onto none."""
+
+    def __init__(self, tape: Tape | None) -> None:
+        self._tape = tape
+
+    def _changed(self, mode: Mode) -> Mode:
+        return Mode(True, self._tape, mode.instruments, mode.shuffle)
+
+    def __enter__(self) -> None:
+        self._push()
+
+    def __exit__(self, *exception: object) -> None:
+        self._pop()
+
+
+class _Checkpoint:
+    """A sealed region as one op: from the outside tensors that it read to those that it left."""
+
+    def __init__(self, tape: Tape, slots: list[int]) -> None:
+        self.tape, self.slots = tape, slots
+
+    def record(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Make the outputs those of one node, which lets go of the graph that computed them."""
+        saved = (self, [x._data for x in inputs])
+        node = Fork(_REPLAY, tuple(x._node for x in inputs), saved, self.tape.cost)
+        node.extras = Extras()
+        for position, tensor in enumerate(outputs):
+            tensor._node = node.output(position, tensor._data)
+        mode = MODE.get()
+        for instrument in mode.instruments:
+            instrument.recorded(node)
+        if mode.tape is not None:
+            mode.tape.has_user_code |= self.tape.has_user_code
+            mode.tape.log(self.again, tuple(inputs), tuple(outputs))
+
+    def again(self, *inputs: Any) -> tuple[Any, ...]:
+        """Run as one op on an outer region's tape."""
+        outputs = tuple(output.detach() for output in self.replay(inputs))
+        self.record(inputs, outputs)
+        return outputs
+
+    def replay(self, inputs: Sequence[Any]) -> list[Any]:
+        with _Region(None):
+            values = self.tape.replay(inputs)
+        return [values[slot] for slot in self.slots]
+
+
+class _Replay(Procedure):
+    __slots__ = ()
+
+    def backward(
+        self, visit: Visit, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
+    ) -> Steps:
+        region, arrays = saved
+        # The inner call stops at these. Higher derivatives go on through them, to the real graph.
+        edges = [
+            Node(_EDGE, (parent,), (), parent.shape, parent.dtype, costs.NODE)
+            for parent in node.parents
+        ]
+        inputs = list(map(wrap, arrays, edges))
+        if region.tape.has_user_code:
+            outputs = yield UserCode("the replay of a checkpoint", _quietly, (region, inputs))
+        else:
+            outputs = yield Kernel(region.tape.cost, region.replay, inputs)
+
+        call, used = visit.call, sorted(grad.parts)
+        inner = Call(
+            [outputs[position]._node for position in used],
+            [grad.parts[position] for position in used],
+            {edge for edge, receiver in zip(edges, receivers, strict=True) if receiver},
+            retain_graph=call.create_graph,
+            create_graph=call.create_graph,
+            host=visit,
+        )
+        del outputs, inputs
+        yield Nested(inner)
+        inner.close()
+        return [inner.results.pop(edge, None) for edge in edges]
+
+
+def _quietly(region: _Checkpoint, inputs: Sequence[Any]) -> list[Any]:
+    with np.errstate(all="ignore"):  # the forward pass has already warned
+        return region.replay(inputs)
+
+
+_REPLAY = _Replay("checkpoint", frees=True)

@@ -1,0 +1,289 @@
+"""Ops that users write themselves, as a forward and a backward, plain or async."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from agrad.engine.gradients import accept
+from agrad.engine.requests import Procedure, Steps, UserCode
+from agrad.engine.visit import Visit
+from agrad.errors import NotDifferentiableError
+from agrad.graph import costs
+from agrad.graph.node import Bundle, Extras, Fork, Node, Rules, Shape
+from agrad.graph.value import Value, as_value, wrap
+from agrad.modes import MODE, no_grad
+from agrad.ops.operands import numeric_array
+from agrad.tensor.conversion import read_only
+from agrad.tensor.core import Tensor
+from agrad.tensor.writes import Lock
+
+_INPUT = Lock(
+    "a Function may not change its inputs or saved tensors in place. Compute a new tensor, as in "
+    "`x = x + 1`, or change x.copy()."
+)
+
+
+class FunctionContext:
+    """What a `Function`'s forward leaves for its backward. Set any attribute on it.
+
+    Attributes:
+        needs_input_grad: For each argument of `apply`, whether it requires grad.
+    """
+
+    __slots__ = ("__dict__", "_constant", "_node", "_saved", "needs_input_grad")
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self._saved: list[Any] = []
+        self._constant: list[Any] = []
+        self._node: weakref.ref[Node] | None = None
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        """Keep tensors for backward. Saved inputs and outputs carry higher derivatives."""
+        self._saved = [None if x is None else (x, _as_own_tensor(x), None) for x in tensors]
+
+    def mark_non_differentiable(self, *outputs: Any) -> None:
+        """These outputs will not require grad."""
+        self._constant += outputs
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        """What `save_for_backward` was given, with the values that it had then."""
+        return tuple(entry and self._restore(*entry[1:]) for entry in self._saved)
+
+    def _restore(self, tensor: Tensor, position: int | None) -> Tensor:
+        node = tensor._node
+        if position is not None and self._node is not None:
+            node = self._node()
+            if isinstance(node, Fork):
+                node = node.output(position, tensor._data)
+        return _INPUT.guard(wrap(tensor._data, node))
+
+
+class Function:
+    """An op with a backward of your own. Subclass it, and call `apply`.
+
+    `forward(ctx, *args)` runs without recording, and returns a tensor, an array or a tuple.
+    `backward(ctx, *grads)` gets a gradient per output (zeros for one that was not used), and
+    returns one per argument, or None. Either may be `async def`.
+
+    >>> class Double(ag.Function):
+    ...     @staticmethod
+    ...     def forward(ctx, x):
+    ...         return x * 2
+    ...
+    ...     @staticmethod
+    ...     async def backward(ctx, grad):
+    ...         return grad * 2
+    >>> x = ag.tensor(1.0, requires_grad=True)
+    >>> Double.apply(x).backward_sync()
+    >>> x.grad.item()
+    2.0
+    """
+
+    forward: ClassVar[Callable[..., Any]]
+    backward: ClassVar[Callable[..., Any]]
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward` and record it. If `forward` is async, await the result.
+
+        Keyword arguments reach `forward` as settings, and get no gradient.
+        """
+        if not hasattr(cls, "forward"):
+            raise NotImplementedError(f"{cls.__name__} needs a static method forward(ctx, ...).")
+        application = _Application(cls, args, kwargs)
+        if inspect.iscoroutinefunction(cls.forward):
+            return application.finish_later(application.forward)
+        with no_grad():
+            result = application.forward()
+        if inspect.isawaitable(result):  # an async forward behind a plain decorator
+            return application.finish_later(lambda: result)
+        outputs = application.finish(result)
+        if application.parents and (tape := MODE.get().tape) is not None:
+            tape.log_function(cls, args, kwargs, outputs)
+        return outputs
+
+
+class _Application:
+    """One use of a `Function`, from its arguments to its recorded outputs."""
+
+    def __init__(
+        self, function: type[Function], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._function, self._mode = function, MODE.get()
+        needs = tuple(
+            self._mode.enabled and isinstance(x, Value) and x._node is not None for x in args
+        )
+        if self._mode.enabled:
+            _refuse_hidden(function, [x for x in args if not isinstance(x, Value)], kwargs)
+        # Snapshots: a weight may be updated before backward reads it, or while forward awaits.
+        self._args = [_snapshot(x, any(needs)) for x in args]
+        self._kwargs = {name: _snapshot(x, any(needs)) for name, x in kwargs.items()}
+        self._recorded = [position for position, need in enumerate(needs) if need]
+        self.parents = tuple(self._args[position]._node for position in self._recorded)
+        self._context = FunctionContext(needs)
+
+    def forward(self) -> Any:
+        return self._function.forward(self._context, *self._args, **self._kwargs)
+
+    async def finish_later(self, start: Callable[[], Awaitable[Any]]) -> Any:
+        with no_grad():
+            result = await start()
+        return self.finish(result)
+
+    def finish(self, result: Any) -> Any:
+        several = isinstance(result, tuple | list)
+        returned = list(result) if several else [result]
+        outputs = [
+            _as_own_tensor(x).detach() if not several or _is_array(x) else x for x in returned
+        ]
+        if self.parents:
+            self._record(returned, outputs, several)
+        return tuple(outputs) if several else outputs[0]
+
+    def _record(self, returned: list[Any], outputs: list[Any], several: bool) -> None:
+        context = self._context
+        differentiable = [
+            position
+            for position, output in enumerate(outputs)
+            if isinstance(output, Tensor)
+            and output.dtype.kind in "fc"
+            and not any(returned[position] is constant for constant in context._constant)
+        ]
+        context._constant = []
+        if _holds_tensor([x for x in outputs if not isinstance(x, Value)], recorded_only=False):
+            raise NotDifferentiableError(
+                f"{self._function.__name__}.forward returned tensors inside a container, where "
+                "they would get no gradient. Return one flat tuple."
+            )
+        if not differentiable:
+            return
+        specs = [(x.shape, x.dtype) if isinstance(x, Tensor) else None for x in outputs]
+        op = _Backward(self._function, len(self._args), self._recorded, specs)
+        op.frees = bool(context._saved or vars(context))
+        node: Node
+        if several:
+            node = fork = Fork(op, self.parents, context, costs.USER_CODE)
+            for position in differentiable:
+                outputs[position]._node = fork.output(position, outputs[position]._data)
+        else:
+            only = outputs[0]
+            node = _Single(op, self.parents, context, only.shape, only.dtype, costs.USER_CODE)
+            only._node = node
+        node.extras = Extras()
+
+        # A saved output is kept as its position: its node would close a cycle through the context.
+        context._node = weakref.ref(node)
+        for index, entry in enumerate(context._saved):
+            if entry is not None:
+                given, kept, _ = entry
+                is_input = any(given is x for x in self._args)
+                same = [i for i in differentiable if returned[i] is given and not is_input]
+                context._saved[index] = (None, kept, same[0] if same else None)
+        for instrument in self._mode.instruments:
+            instrument.recorded(node)
+
+
+class _Single(Node):
+    __slots__ = ("__weakref__",)
+
+
+class _Backward(Procedure):
+    __slots__ = ("_arguments", "_function", "_outputs", "_recorded")
+
+    def __init__(
+        self,
+        function: type[Function],
+        arguments: int,
+        recorded: list[int],
+        outputs: list[tuple[Shape, Any] | None],
+    ) -> None:
+        super().__init__(function.__name__)
+        self._function, self._arguments = function, arguments
+        self._recorded, self._outputs = recorded, outputs
+
+    def backward(
+        self, visit: Visit, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
+    ) -> Steps:
+        what = f"`{self.name}.backward`"
+        if not hasattr(self._function, "backward"):
+            raise NotImplementedError(f"{self.name} needs a static method backward(ctx, *grads).")
+        given = grad.parts if isinstance(grad, Bundle) else {0: grad}
+        grads = [
+            spec and as_value(given[position] if position in given else np.zeros(*spec))
+            for position, spec in enumerate(self._outputs)
+        ]
+        result = yield UserCode(what, self._function.backward, (saved, *grads))
+
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        if len(results) < self._arguments or any(x is not None for x in results[self._arguments :]):
+            raise RuntimeError(
+                f"{what} returned {len(results)} gradients for {self._arguments} arguments. "
+                "Return one per argument of apply(), with None for those that need none."
+            )
+        broadcast = [spec[0] for spec in self._outputs if spec]
+        create_graph, parts = visit.call.create_graph, []
+        for position, receiver in zip(self._recorded, receivers, strict=True):
+            returned, part = results[position], None
+            if receiver is not None and returned is not None:
+                source = f"the gradient that {what} returned for argument {position}"
+                part = accept(returned, receiver, source, create_graph, also=broadcast)
+                if create_graph and not isinstance(returned, Value):
+                    part = self._dead_end(part, node, given.values())
+            parts.append(part)
+        return parts
+
+    def _dead_end(self, part: Any, node: Node, grads: Any) -> Tensor:
+        """A gradient that was computed off the graph. Differentiating it must fail, not give 0."""
+
+        def refuse(grad: Any, saved: Any) -> NoReturn:
+            raise NotDifferentiableError(
+                f"`{self.name}.backward` returned a plain array, so it has no derivative of its "
+                "own. For higher derivatives, compute it from `grad` and ctx.saved_tensors with "
+                "np.* functions, and return a tensor."
+            )
+
+        sources = [g._node for g in grads if isinstance(g, Value) and g._node is not None]
+        parents = (*node.parents, *sources)
+        op = Rules(f"{self.name}.backward", (refuse,) * len(parents))
+        return wrap(part, Node(op, parents, (), part.shape, part.dtype, costs.NODE))
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, Value | np.ndarray | np.generic)
+
+
+def _as_own_tensor(x: Any) -> Tensor:
+    if isinstance(x, Value):
+        node = x._node
+        return wrap(x._data, node)
+    return wrap(np.array(numeric_array(x)))
+
+
+def _snapshot(x: Any, recording: bool) -> Any:
+    if isinstance(x, Value):
+        return _INPUT.guard(_as_own_tensor(x))
+    return read_only(x.copy()) if recording and type(x) is np.ndarray else x
+
+
+def _holds_tensor(x: Any, recorded_only: bool) -> bool:
+    if isinstance(x, Value):
+        return x._node is not None or not recorded_only
+    if isinstance(x, dict):
+        x = list(x.values())
+    return isinstance(x, list | tuple) and any(_holds_tensor(item, recorded_only) for item in x)
+
+
+def _refuse_hidden(function: type[Function], args: list[Any], kwargs: dict[str, Any]) -> None:
+    if _holds_tensor([args, kwargs], recorded_only=True):
+        raise NotDifferentiableError(
+            f"{function.__name__}.apply got a tensor that requires grad by keyword or inside a "
+            "container, where it would get no gradient. Pass it as a positional argument of its "
+            "own, or pass t.detach()."
+        )

@@ -1,0 +1,149 @@
+"""The tape of a checkpoint region: its ops and constants, without the values that they computed."""
+
+from __future__ import annotations
+
+import weakref
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agrad.graph.node import Extras, Fork, Node
+from agrad.graph.value import Value, wrap
+from agrad.ops.operands import frozen
+
+
+class _Slot(NamedTuple):
+    """Stands for a recorded tensor among an entry's arguments."""
+
+    number: int
+
+
+class _Entry(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    outputs: list[int | None]  # the slot of each, if it is recorded
+
+
+class Tape:
+    """Logs a region while it runs, and replays it any number of times once sealed.
+
+    The region is recorded as usual meanwhile, so a tensor that the tape misses (one made on
+    another thread, say) still has a true graph. That only saves less memory.
+    """
+
+    def __init__(self) -> None:
+        self.cost = 0.0
+        self.has_user_code = False  # which the pool may not run
+        self.inputs: list[tuple[int, Any, Any]] = []  # outside tensors: slot, array, node
+        self._entries: list[_Entry] = []
+        self._extras: dict[int, Extras] = {}  # by slot: hooks registered inside the region
+        self._size = 0
+        self._slots: dict[Node, int] | None = {}  # None once sealed
+        self._made: set[Node] = set()
+        self._tensors: list[weakref.ref[Value]] = []
+
+    def log(self, function: Callable[..., Any], args: tuple[Any, ...], result: Any) -> None:
+        """Note that `function(*args)` gave `result`, a tensor or a tuple."""
+        if self._slots is None:  # a task that was started in the region has outlived it
+            return
+        entry = _Entry(function, self._capture(args, self._slots), [])
+        cost = 0.0
+        for output in _outputs(result):
+            node = output._node if isinstance(output, Value) else None
+            if node is not None:
+                entry.outputs.append(self._new_slot(node, self._slots))
+                self._made.add(node)
+                self.watch(output)
+                cost = _maker(node).cost
+            else:
+                entry.outputs.append(None)
+        self._entries.append(entry)
+        self.cost += cost
+
+    def log_function(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+    ) -> None:
+        """Log a `Function`. Its forward will run again, and must then give the same values."""
+        expected, names = _checksum(result), list(kwargs)
+
+        def again(args: tuple[Any, ...], settings: list[Any]) -> Any:
+            result = function.apply(*args, **dict(zip(names, settings, strict=True)))
+            if _checksum(result) != expected:
+                raise RuntimeError(
+                    f"`{function.__name__}.forward` gave other values when a checkpoint ran it "
+                    "again, so its gradient would be wrong. Pass random draws and changing state "
+                    "to it as arguments, or move it out of the checkpoint."
+                )
+            return result
+
+        self.has_user_code = True
+        self.log(again, (args, list(kwargs.values())), result)
+
+    def watch(self, tensor: Value) -> None:
+        """Note a tensor that may outlive the region, and so be one of its outputs."""
+        if self._slots is not None:
+            self._tensors.append(weakref.ref(tensor))
+
+    def seal(self) -> list[tuple[Any, int]]:
+        """End the region. Returns the tensors made in it that are still alive, and their slots."""
+        slots, self._slots = self._slots or {}, None
+        alive = {id(tensor): tensor for ref in self._tensors if (tensor := ref()) is not None}
+        outputs = [(x, slots[x._node]) for x in alive.values() if x._node in self._made]
+        self._extras = {slots[node]: node.extras for node in self._made if node.extras is not None}
+        self._made, self._tensors = set(), []
+        return outputs
+
+    def replay(self, inputs: Sequence[Any]) -> list[Any]:
+        """Run the region on these tensors for its outside ones. Returns the tensor in each slot."""
+        values: list[Any] = [None] * self._size
+        for (slot, _, _), tensor in zip(self.inputs, inputs, strict=True):
+            values[slot] = tensor
+
+        def restore(x: Any) -> Any:
+            if type(x) is _Slot:
+                return values[x.number]
+            return type(x)(map(restore, x)) if type(x) in (list, tuple) else x
+
+        for function, args, slots in self._entries:
+            outputs = _outputs(function(*restore(args)))
+            for slot, output in zip(slots, outputs, strict=True):
+                if slot is not None:
+                    values[slot] = output
+                    if slot in self._extras:
+                        output._node.extras = self._extras[slot]
+        return values
+
+    def _new_slot(self, node: Node, slots: dict[Node, int]) -> int:
+        slots[node] = self._size
+        self._size += 1
+        return slots[node]
+
+    def _capture(self, x: Any, slots: dict[Node, int]) -> Any:
+        if isinstance(x, Value):
+            node, data = x._node, x._data
+            if node is None:
+                return wrap(data)
+            if node not in slots:
+                self.inputs.append((self._new_slot(node, slots), data, node))
+            return _Slot(slots[node])
+        if type(x) in (list, tuple):
+            return type(x)(self._capture(item, slots) for item in x)
+        return frozen(x)
+
+
+def _outputs(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _maker(node: Node) -> Node:
+    return node.parents[0] if isinstance(node.parents[0], Fork) else node
+
+
+def _checksum(result: Any) -> int:
+    checksum = 0
+    for output in _outputs(result):
+        if isinstance(output, Value):
+            checksum = zlib.crc32(np.ascontiguousarray(output._data).data, checksum)
+    return checksum

@@ -1,0 +1,1 @@
+"""Seeing what the engine does: traces, debug mode, pictures."""

@@ -1,0 +1,359 @@
+"""One `backward()` or `grad()`: a state machine with no I/O, which either driver can run."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from agrad import forks
+from agrad.engine import commit, ledger
+from agrad.engine.flow import Flow
+from agrad.engine.instruments import Instrument
+from agrad.engine.plan import UNNEEDED, Plan
+from agrad.engine.requests import Await, Kernel, Request, Steps, UserCode
+from agrad.engine.settings import SETTINGS
+from agrad.engine.visit import AFTER_COMMIT, RUNNING, Visit, run_large_sum, run_node
+from agrad.errors import NestingError
+from agrad.graph import costs
+from agrad.graph.leaf import Forecast, Key, Leaf
+from agrad.graph.node import Node
+from agrad.modes import MODE, QUIET
+
+# Requests that one call may have in the pool. Enough to keep workers busy, and few enough that
+# sibling checkpoints are not all replayed, and held in memory, at once.
+_MAX_KERNELS = 4
+_TRIM_FROM = 4096  # rows
+
+
+class Call:
+    """All the state of one call.
+
+    A driver calls `advance` while the call is `ready`. After each, it serves `request` if there is
+    one, and gives the answer to `resume`. Once the call is `finished` it commits, and `close` ends
+    it whatever happened. Nothing before the commit is visible outside the call.
+    """
+
+    def __init__(
+        self,
+        roots: Sequence[Node],
+        seeds: Sequence[Any],
+        inputs: Collection[Node] | None = None,
+        *,
+        accumulate: bool = False,
+        retain_graph: bool = False,
+        create_graph: bool = False,
+        required: Sequence[Node] = (),
+        max_staleness: int | None = None,
+        host: Visit | None = None,
+    ) -> None:
+        """With `host`, this is an inner call: part of that visit's call, stopping at `inputs`."""
+        self.inputs = inputs
+        self.accumulate = accumulate
+        self.create_graph = create_graph
+        self.max_staleness = max_staleness
+        self._retain_graph = retain_graph
+        self._required = required  # inputs that must turn out to be used
+        self._seeds = seeds
+        self._owner = None if host is None else host.call.owner
+
+        self.open = True
+        self.committed = False
+        self.error: BaseException | None = None
+        self.request: Request | None = None  # made, and not yet served
+        self.waiting: dict[Request, None] = {}  # not yet answered
+        self.results: dict[Node, Any] = {}
+        self.gradients: list[tuple[Leaf, Any]] = []  # to be committed
+        self.forecasts: dict[Leaf, Forecast] = {}
+        self.callbacks: deque[UserCode] = deque()
+        self.oldest: dict[Leaf, int] = {}
+        self.progress = 0  # goes up whenever the call moves
+        self.running: UserCode | None = None
+        self.thread = threading.get_ident()
+        self.task: Any = None  # the caller's, under the scheduler
+        self._plan: Plan | None = Plan(roots, inputs, stop_at_inputs=host is not None)
+        self._flow: Flow | None = None
+        self._resumable: deque[tuple[Visit, Any]] = deque()
+        self._kernels = 0
+        self._used = 0.0
+
+        self._enter_context(host)
+        self._take_place(host or RUNNING.get())
+        for instrument in self.instruments:
+            instrument.opened(self)
+
+    def _enter_context(self, host: Visit | None) -> None:
+        self._context: contextvars.Context = (
+            contextvars.copy_context() if host is None else host.call._context
+        )
+        mode = MODE.get() if host is None else host.call._mode
+        self.instruments: tuple[Instrument, ...] = mode.instruments
+        self._mode: Any = mode.with_grad(self.create_graph)  # for user code and for rules
+        self.shuffle: random.Random | None = mode.shuffle and random.Random(mode.shuffle.random())
+        self._kernel_context = QUIET.copy()
+        if self.create_graph:
+            self._kernel_context.run(MODE.set, self._mode)
+
+    def _take_place(self, under: Visit | None) -> None:
+        """Get a depth, a number, and the key by which this call's parts are summed."""
+        self.key: Key
+        self.parent: int | None = None
+        self.depth: int = 0
+        if under is None or not under.call.owner.open:
+            self.number = ledger.enter(self, top_level=True)
+            self.key = (self.number, 1)
+            return
+        outer = under.call
+        self.parent, self.depth = outer.number, outer.depth + 1
+        if self.depth > SETTINGS.max_depth:
+            raise NestingError(
+                f"calls are nested more than {SETTINGS.max_depth} deep, under `{under.name}`. Does "
+                "a hook or a Function.backward start a call that reaches it again? If this depth "
+                "is meant, raise ag.configure(max_depth=...)."
+            )
+        under.children += 1
+        # Before the top-level call's own part, or after it if started after its commit. Hashing
+        # the outer key (integers, so the same in every process) keeps the size constant.
+        phase = outer.key[1] if outer.depth else 2 * (under.position == AFTER_COMMIT)
+        place = (hash(outer.key[1:]), -under.position, under.children)
+        self.key = (outer.key[0], phase, -self.depth, *place)
+        self.number = ledger.enter(self, top_level=False)
+
+    @property
+    def owner(self) -> Call:
+        """The call whose transaction this one is part of: itself, unless it is an inner call."""
+        return self._owner or self
+
+    @property
+    def planning(self) -> bool:
+        return self._plan is not None
+
+    @property
+    def ready(self) -> bool:
+        """Whether `advance` has something to do."""
+        if self._plan is not None or self._resumable:
+            return True
+        flow = self._flow
+        if flow is None:
+            return False
+        if flow.large_sums or flow.ready:
+            return self._kernels < _MAX_KERNELS
+        return not self.waiting  # only the results are left to collect
+
+    @property
+    def finished(self) -> bool:
+        return not (self._plan or self._flow or self._resumable or self.waiting)
+
+    def advance(self, budget: float) -> float:
+        """Work until the budget is used or there is a request. Returns the cost, never raises."""
+        self._used = 0.0
+        self.progress += 1
+        try:
+            self._kernel_context.run(self._advance, budget)
+        except BaseException as error:
+            self.fail(error)
+        return self._used
+
+    def resume(self, request: Request, answer: Any) -> None:
+        if self.open:
+            del self.waiting[request]
+            self._kernels -= isinstance(request, Kernel)
+            self._resumable.append((request.visit, answer))
+
+    def fail(self, error: BaseException) -> None:
+        """Note the first error. The driver then stops the owner and raises it to the caller."""
+        owner = self.owner
+        if owner.open and owner.error is None:
+            owner.error = error
+
+    def raise_if_failed(self) -> None:
+        if self.error is not None:
+            try:
+                raise self.error
+            finally:
+                self.error = None  # its traceback holds this call
+
+    def retain(self, leaf: Leaf, grad: Any) -> None:
+        """Add the gradient of a tensor that retains it to what this call will commit."""
+        if self.accumulate and self.inputs is None:
+            self.gradients.append((leaf, grad))
+
+    def set_for_user_code(self, variable: contextvars.ContextVar[Any], value: Any) -> None:
+        self._context.run(variable.set, value)
+
+    def begin_callbacks(self) -> None:
+        """After the commit: make the call ready again, to run what waits in `callbacks`."""
+        self._begin(AFTER_COMMIT, "callbacks", lambda visit: self._run_callbacks())
+
+    def close(self) -> None:
+        """End the call and let go of all that it holds. Closing twice is harmless."""
+        if not self.open:
+            return
+        self.open = False
+        try:
+            self._free_spent()
+        finally:
+            committed = [leaf for leaf, _ in self.gradients] if self.committed else []
+            waiting, on_loop = self.waiting, self.task is not None
+            self._plan = self._flow = self.request = self.task = self.inputs = None
+            self.waiting, self.gradients, self.forecasts, self.oldest = {}, [], {}, {}
+            self._seeds = self._required = ()
+            self._context = QUIET
+            self._resumable.clear()
+            self.callbacks.clear()
+            ledger.leave(self, committed, on_loop)
+            for request in waiting:
+                request.discard()
+                del request.visit.steps
+
+    def _advance(self, budget: float) -> None:
+        if self._plan is not None:
+            self._used += self._plan.walk(int(budget / costs.PLAN_STEP) + 1) * costs.PLAN_STEP
+            if not self._plan.complete:
+                return
+            self._begin_flow(self._plan)
+        tight = not self.instruments and self.shuffle is None
+        while self.request is None and self._used < budget and self.ready:
+            flow = self._flow
+            if self._resumable:
+                self._step(*self._resumable.popleft())
+            elif flow is None:
+                break
+            elif flow.large_sums:
+                self._begin_sum(flow, flow.large_sums.pop())
+            elif not flow.ready:
+                self._collect(flow)
+            else:
+                if tight:
+                    with forks.fence():
+                        used = flow.run_light(budget - self._used)
+                    self._used += used
+                    if used:
+                        continue
+                self._begin_node(flow)
+        self._free_spent()
+        flow = self._flow
+        if flow and len(flow.plan.nodes) > _TRIM_FROM and flow.ready:
+            if not (self.waiting or self._resumable or flow.large_sums):
+                flow.trim()
+
+    def _begin_flow(self, plan: Plan) -> None:
+        ledger.planned(self)
+        reached = set(plan.wanted.values()) if self._required else ()
+        for index, node in enumerate(self._required):
+            if node not in reached:
+                raise RuntimeError(
+                    f"input {index} was not used to compute the outputs, so it has no gradient. "
+                    "Pass allow_unused=True to get None for it."
+                )
+        self.oldest = plan.oldest
+        commit.refuse_stale(self)
+        self._plan, self._flow = None, Flow(plan, self.create_graph)
+        for (position, turn), seed in zip(plan.connect_roots(), self._seeds, strict=True):
+            if position != UNNEEDED:
+                self._flow.deliver(position, turn, seed)
+        self._seeds = ()
+
+    def _begin(self, position: int, name: str, steps: Callable[[Visit], Steps]) -> None:
+        visit = Visit(self, position, name)
+        visit.steps = steps(visit)
+        self._resumable.append((visit, None))
+
+    def _begin_node(self, flow: Flow) -> None:
+        position, node, grad, saved = flow.take(self.shuffle)
+        if grad is None or saved is None:
+            self._used += costs.NODE
+        visit = Visit(self, position, node.op.name)
+        visit.steps = run_node(visit, flow, node, grad, saved)
+        del grad, saved
+        self._step(visit, None)
+
+    def _begin_sum(self, flow: Flow, position: int) -> None:
+        self._begin(position, "sum of gradients", lambda visit: run_large_sum(flow, position))
+
+    def _collect(self, flow: Flow) -> None:
+        self._free_spent()
+        self._flow = None
+        if not self.accumulate:
+            self.results = flow.results
+            return
+        for node, grad in flow.results.items():
+            leaf = node if isinstance(node, Leaf) else node.ensure_extras().retained
+            if leaf is not None:
+                self.gradients.append((leaf, grad))
+        if (cost := commit.cost_of_adding(self)) >= costs.HEAVY:
+            self._begin(0, "sum into .grad", lambda visit: commit.forecast(self, cost))
+
+    def _run_callbacks(self) -> Steps:
+        while self.callbacks:
+            yield self.callbacks.popleft()
+
+    def _step(self, visit: Visit, answer: Any) -> None:
+        """Run a visit until it ends or has to wait."""
+        request: Request
+        while True:
+            try:
+                wish = visit.steps.send(answer)
+            except StopIteration:
+                return
+            if isinstance(wish, UserCode):
+                context = self._context.copy()
+                answer = self._run_user_code(visit, wish, context)
+                if not inspect.isawaitable(answer):
+                    continue
+                request = Await(wish, answer, context)
+            elif isinstance(wish, Kernel):
+                wish.visit, wish.context = visit, self._kernel_context.copy()
+                if wish.cost < costs.HEAVY:
+                    self._used += wish.cost
+                    answer = wish.run()
+                    continue
+                self._kernels += 1
+                request = wish
+            else:
+                request = wish
+            self._used += costs.NODE
+            request.visit = visit
+            self.waiting[request] = None
+            self.request = request
+            return
+
+    def _run_user_code(self, visit: Visit, code: UserCode, context: contextvars.Context) -> Any:
+        # Outside the visit's generator, which would turn a StopIteration into something else.
+        context.run(RUNNING.set, visit)
+        context.run(MODE.set, self._mode)
+        self._used += costs.USER_CODE
+        self.running, start = code, time.perf_counter()
+        try:
+            answer = context.run(code.function, *code.args)
+        except BaseException as error:
+            code.annotate(error)
+            del visit.steps
+            raise
+        finally:
+            self.running = None
+        for instrument in self.instruments:
+            instrument.ran_user_code(self, code, start, time.perf_counter())
+        return answer
+
+    def _free_spent(self) -> None:
+        flow = self._flow
+        if flow is not None and flow.spent:
+            spent, flow.spent = flow.spent, []
+            if not self._retain_graph:
+                ledger.free(self, spent)
+
+
+def _leave_user_code() -> None:
+    """A child forked inside a hook is not inside it any more: that call does not exist there."""
+    if RUNNING.get() is not None:
+        RUNNING.set(None)
+        MODE.set(MODE.get().with_grad(True))
+
+
+forks.in_child(_leave_user_code)

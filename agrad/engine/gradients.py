@@ -1,0 +1,68 @@
+"""The one place where a gradient gets the shape and dtype of the tensor that it belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from agrad.errors import GradientShapeError
+from agrad.graph.node import Node, Shape
+from agrad.graph.value import Value
+
+
+def conform(grad: Any, node: Node) -> Any:
+    """Undo broadcasting and type promotion. On a tensor, that is recorded too."""
+    shape = node.shape
+    if grad.shape != shape:
+        if not _stretches(shape, grad.shape):
+            raise GradientShapeError(
+                f"a rule gave a gradient of shape {grad.shape} for an operand of shape {shape}."
+            )
+        added = len(grad.shape) - len(shape)
+        axes = tuple(range(added))
+        if 1 in shape:
+            axes += tuple(added + axis for axis, length in enumerate(shape) if length == 1)
+        # Half precision cannot even count past 2048.
+        wide = np.float32 if grad.dtype == np.float16 else None
+        grad = grad.sum(axis=axes, dtype=wide).reshape(shape)
+    if grad.dtype != node.dtype:
+        if grad.dtype.kind == "c" and node.dtype.kind != "c":
+            grad = grad.real
+        grad = grad.astype(node.dtype)
+    return grad
+
+
+def accept(
+    grad: Any, node: Node, source: str, keep_graph: bool, also: Collection[Shape] = ()
+) -> Any:
+    """Check a gradient that comes from the user, and make it ours.
+
+    `also` lists shapes that the tensor was broadcast to, which are summed rather than refused.
+    """
+    if isinstance(grad, Value):
+        array = grad._data
+    else:
+        array = np.array(grad)  # a copy, since its owner may write to it later
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{source} must be a tensor or an array of numbers, not {grad!r:.80}.")
+    if array.shape != node.shape and not (
+        array.shape in also and _stretches(node.shape, array.shape)
+    ):
+        raise GradientShapeError(
+            f"{source} has shape {array.shape}, but belongs to a tensor of shape {node.shape}. "
+            "A gradient must have its tensor's shape."
+        )
+    if keep_graph and isinstance(grad, Value) and grad._node is not None:
+        return conform(np.copy(grad), node)  # type: ignore[call-overload]
+    return conform(array, node)
+
+
+def _stretches(shape: Shape, wider: Shape) -> bool:
+    """Whether broadcasting can turn `shape` into `wider`."""
+    added = len(wider) - len(shape)
+    if added < 0:
+        return False
+    tail = wider[added:]
+    return tail == shape or all(a in (1, b) for a, b in zip(shape, tail, strict=True))

@@ -1,0 +1,138 @@
+"""The plan of a call: which nodes run, in what order, and in what order their gradients meet."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from agrad.errors import GraphFreedError
+from agrad.graph.leaf import Leaf, Version
+from agrad.graph.node import Node
+
+UNNEEDED = -1
+
+
+class Plan:
+    """A depth-first walk from the roots that can stop and go on, and the tables that it fills.
+
+    A node's *position* is its rank in the walk's post-order, so it depends on the graph's
+    structure alone. Going from the highest position down is a topological order, last operand
+    first. The tables are flat lists: an object per node would set off the cycle collector.
+
+    Note [Slot order]. Each edge into a node has a *turn*, counted down from the number of such
+    edges to 1. Gradients are summed by turn, however early or late they arrive.
+    """
+
+    def __init__(
+        self, roots: Sequence[Node], inputs: Collection[Node] | None, stop_at_inputs: bool
+    ) -> None:
+        # By position:
+        self.nodes: list[Any] = []
+        self.saved: list[Any] = []  # pinned, so that no other call can free it under us
+        self.ends: list[int] = []  # where the node's edges end; its first operand's is the last
+        self.awaited: list[int] = []  # the turn that is next
+        # By edge:
+        self.targets: list[int] = []
+        self.turns: list[int] = []
+
+        self.wanted: dict[int, Node] = {}  # whose gradients are the call's results
+        self.oldest: dict[Leaf, int] = {}  # the earliest version that the forward pass read
+        self._inputs = inputs  # None stands for every leaf
+        self._stop_at_inputs = stop_at_inputs
+        self._todo: list[Node | None] = list(reversed(roots))  # None: leave the node below it
+        self._found: list[int] = []  # positions of operands whose consumer is still to be left
+        self._seen: dict[Node, int] = {}
+        for node in (*roots, *(inputs or ())):
+            node.uses += 2
+
+    @property
+    def complete(self) -> bool:
+        return not self._todo
+
+    def walk(self, steps: int) -> int:
+        """Take up to `steps` steps, and return how many were taken."""
+        todo, found, seen, inputs = self._todo, self._found, self._seen, self._inputs
+        nodes, awaited, targets, turns = self.nodes, self.awaited, self.targets, self.turns
+        pins, ends = self.saved, self.ends
+        for step in range(steps):
+            if not todo:
+                return step
+            node: Any = todo.pop()
+            if node is not None:
+                if type(node) is Version:
+                    found.append(self._meet_leaf(node))
+                elif node.uses > 1 and node in seen:
+                    found.append(seen[node])
+                elif inputs is not None and self._stop_at_inputs and node in inputs:
+                    found.append(self._add_end(node))
+                else:
+                    todo.append(node)
+                    todo.append(None)
+                    todo += node.parents[::-1]
+                continue
+
+            node = todo.pop()
+            if inputs is not None and max(found[-len(node.parents) :]) == UNNEEDED:
+                del found[-len(node.parents) :]
+                found.append(self._add_end(node))
+                continue
+            saved = node.saved
+            if saved is None:
+                raise GraphFreedError(
+                    f"an earlier call freed the values that `{node.op.name}` saved.\n"
+                    "To go through a graph twice, pass retain_graph=True to the first call."
+                )
+            for _ in node.parents:
+                target = found.pop()
+                targets.append(target)
+                if target >= 0:
+                    turn = awaited[target] = awaited[target] + 1
+                    turns.append(turn)
+                else:
+                    turns.append(0)
+            position = len(nodes)
+            nodes.append(node)
+            pins.append(saved)
+            ends.append(len(targets))
+            awaited.append(0)
+            found.append(position)
+            if node.uses > 1:
+                seen[node] = position
+                if inputs is not None and node in inputs:
+                    self.wanted[position] = node
+        return steps
+
+    def connect_roots(self) -> list[tuple[int, int]]:
+        """End the walk. Returns the position of each root, and the turn of its given gradient."""
+        edges = []
+        for target in reversed(self._found):
+            if target != UNNEEDED:
+                self.awaited[target] += 1
+            edges.append((target, self.awaited[target] if target != UNNEEDED else 0))
+        self._seen.clear()
+        return edges[::-1]
+
+    def _meet_leaf(self, version: Version) -> int:
+        leaf = version.leaf
+        position = self._seen.get(leaf)
+        if position is None:
+            self.oldest[leaf] = version.writes
+            return self._add_end(leaf)
+        if version.writes < self.oldest[leaf]:
+            self.oldest[leaf] = version.writes
+        return position
+
+    def _add_end(self, node: Node) -> int:
+        """Place a node whose rules need not run, if its gradient is wanted."""
+        if self._inputs is None or node in self._inputs:
+            position = len(self.nodes)
+            self.nodes.append(node)
+            self.saved.append(None)
+            self.ends.append(len(self.targets))
+            self.awaited.append(0)
+            self.wanted[position] = node
+        else:
+            position = UNNEEDED
+        if node.uses > 1 or type(node) is Leaf:
+            self._seen[node] = position
+        return position

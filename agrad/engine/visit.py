@@ -1,0 +1,94 @@
+"""The general way through one node: hooks, user code, the pool. Each is a small generator."""
+
+from __future__ import annotations
+
+import time
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from agrad.engine.gradients import accept
+from agrad.engine.instruments import Span
+from agrad.engine.requests import Kernel, Procedure, Steps, UserCode
+from agrad.graph import costs
+from agrad.graph.leaf import add_in_order
+from agrad.graph.node import Node
+from agrad.graph.value import as_value
+
+if TYPE_CHECKING:
+    from agrad.engine.call import Call
+    from agrad.engine.flow import Flow
+
+AFTER_COMMIT = -1  # the position of what runs once a call has committed
+_UNTIMED = nullcontext()
+
+
+class Visit:
+    """A piece of a call that may be suspended. Calls that its user code starts nest under it."""
+
+    __slots__ = ("call", "children", "name", "position", "span", "steps")
+
+    def __init__(self, call: Call, position: int, name: str) -> None:
+        self.call = call
+        self.position = position
+        self.name = name
+        self.children = 0  # calls started from here
+        self.span: Span | None = None
+        self.steps: Steps
+
+    def timing(self, pooled: bool) -> AbstractContextManager[None]:
+        if self.span is None:
+            return _UNTIMED
+        self.span.pooled = pooled
+        return self.span
+
+
+# The visit whose user code is running, in this task or in the one that created it.
+RUNNING: ContextVar[Visit | None] = ContextVar("agrad.running", default=None)
+
+
+def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Steps:
+    """Run a node's hooks, then its rules, and pass its gradients on."""
+    call, position = visit.call, visit.position
+    hooked = node.extras is not None and bool(node.extras.hooks)
+    if call.instruments and grad is not None and (hooked or saved is not None):
+        visit.span = Span(visit.name, node.cost)
+        for instrument in call.instruments:
+            instrument.picked(call, visit.span)
+
+    if grad is not None and node.extras is not None:
+        hooks, what = node.extras.hooks, f"a hook on the gradient of `{visit.name}`"
+        for key, hook in hooks.copy().items():
+            if key in hooks:  # an earlier hook may have removed it
+                changed = yield UserCode(what, hook, (as_value(grad),))
+                if changed is not None:
+                    grad = accept(changed, node, f"the result of {what}", call.create_graph)
+        if node.extras.retained is not None:
+            call.owner.retain(node.extras.retained, grad)
+    if grad is not None and position in flow.plan.wanted:
+        flow.results[node] = grad
+
+    if saved is not None:
+        receivers = flow.receivers(position, node)
+        if grad is None:
+            parts = [None] * len(receivers)
+        elif isinstance(node.op, Procedure):
+            parts = yield from node.op.backward(visit, node, grad, saved, receivers)
+        else:
+            parts = yield Kernel(node.cost, flow.apply_rules, node, grad, saved, receivers)
+        if grad is not None:
+            for instrument in call.instruments:
+                instrument.computed(call, node, grad, parts)
+            if node.op.frees:
+                flow.spent.append(node)
+        flow.pass_on(position, parts)
+    if visit.span is not None and not visit.span.timed:
+        visit.span.end = time.perf_counter()
+
+
+def run_large_sum(flow: Flow, position: int) -> Steps:
+    """Add up, off the loop, large gradients that meet at a node."""
+    terms, last_turn = flow.begin_sum(position)
+    cost = max(costs.HEAVY, terms[0].size * (len(terms) - 1) * costs.ELEMENT)
+    total = yield Kernel(cost, add_in_order, terms)
+    flow.end_sum(position, last_turn, total)

@@ -1,0 +1,1 @@
+"""What a forward pass leaves behind: values, nodes, and the leaves that collect gradients."""

@@ -1,0 +1,231 @@
+"""Leaves: where gradients are collected, as a base plus parts that are summed in ticket order."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agrad.forks import STATE
+from agrad.graph import costs
+from agrad.graph.node import Node, Rules
+from agrad.graph.value import plain
+from agrad.modes import QUIET
+
+Key = tuple[int, ...]  # a part's place in the sum; it begins with the ticket
+
+_LEAF = Rules("leaf")
+_key_of = itemgetter(0)
+
+
+def add_in_order(terms: Sequence[Any]) -> Any:
+    """Sum gradients left to right, without writing to any of them."""
+    total, owned = terms[0], False
+    for term in terms[1:]:
+        if owned and type(term) is np.ndarray:
+            total += term
+        else:
+            total = total + term
+            owned = type(total) is np.ndarray
+    return total
+
+
+def _sum(terms: Sequence[Any]) -> Any:
+    if len(terms) < 2:
+        return terms[0] if terms else None
+    # A fresh context also records, so create_graph parts stay differentiable whoever reads them.
+    return QUIET.copy().run(add_in_order, terms)
+
+
+class Forecast(NamedTuple):
+    """What a leaf's gradient will be after a commit, unless something else changes it before."""
+
+    epoch: int
+    parts: int
+    total: Any
+
+
+class _Loan:
+    def __init__(self) -> None:
+        self.pid = os.getpid()  # a forked child does not have the borrower
+        self.void = False
+
+
+class Leaf(Node):
+    """The accumulator of one tensor's gradient.
+
+    Sums can be large, so they are computed outside the lock, and kept only if `_epoch` shows that
+    nothing but new last parts came in between.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_base",
+        "_epoch",
+        "_known",
+        "_loan",
+        "after_commit",
+        "parts",
+        "size",
+        "value",
+        "watched",
+        "writes",
+    )
+
+    def __init__(self, value: NDArray[Any]) -> None:
+        super().__init__(_LEAF, (), None, value.shape, value.dtype, costs.NODE)
+        self.size = value.size
+        self.value = value  # the tensor's current array
+        self.writes = 0
+        self.after_commit: dict[object, Callable[[], Any]] = {}
+        self.parts: list[tuple[Key, Any]] = []
+        self.watched = False  # whether the ledger will come back to fold the parts
+        self._base: Any = None
+        self._known: tuple[int, Any] = (0, None)  # the sum of the base and so many parts
+        self._epoch = 0
+        self._loan: _Loan | None = None
+
+    @property
+    def empty(self) -> bool:
+        return self._base is None and not self.parts
+
+    def add(self, key: Key, part: Any, forecast: Forecast | None = None) -> None:
+        """Take one call's gradient. The caller holds the lock."""
+        parts = self.parts
+        if parts and key < parts[-1][0]:
+            self._forget_sums()
+            bisect.insort(parts, (key, part), key=_key_of)
+            return
+        parts.append((key, part))
+        if forecast is not None and forecast[:2] == (self._epoch, len(parts) - 1):
+            self._known = (len(parts), forecast.total)
+
+    def withdraw(self, key: Key) -> None:
+        """Undo `add`. The caller has held the lock since then."""
+        self.parts = [part for part in self.parts if part[0] != key]
+        self._forget_sums()
+
+    def forecast(self, part: Any) -> Forecast:
+        """Do ahead of time the sum that adding a last part will need."""
+        with STATE:
+            epoch, count = self._epoch, len(self.parts)
+            terms = self._terms(count)
+        return Forecast(epoch, count, _sum([*terms, part]))
+
+    def read(self) -> Any:
+        """The gradient as it stands, or None. Reading does not fix the order of the parts."""
+        with STATE:
+            if not self.parts:
+                return self._base
+            epoch, count = self._epoch, len(self.parts)
+            terms = self._terms(count)
+        total = _sum(terms)
+        with STATE:
+            if self._epoch == epoch:
+                self._known = (count, total)
+        return total
+
+    def cost_of_folding(self, horizon: float) -> float:
+        count, known = self._count_before(horizon), self._known[0]
+        additions = count - known if 0 < known <= count else count - (self._base is None)
+        return max(additions, 0) * (costs.NODE + self.size * costs.ELEMENT)
+
+    def fold(self, horizon: float = math.inf) -> None:
+        """Merge into the base the parts whose tickets are below `horizon`."""
+        while self.parts:
+            with STATE:
+                epoch, count = self._epoch, self._count_before(horizon)
+                if not count or self._is_lent():
+                    return
+                terms = self._terms(count)
+            total = _sum(terms)
+            with STATE:
+                if self._epoch == epoch:
+                    self._restart(total, self.parts[count:])
+                    return
+
+    def replace(self, grad: Any) -> None:
+        """Drop the base and the parts."""
+        with STATE:
+            self._restart(grad, [])
+            if self._loan is not None:
+                self._loan.void = True
+
+    @contextmanager
+    def lend(self) -> Iterator[NDArray[Any]]:
+        """Lend a private copy of the gradient, which becomes the base if the block succeeds."""
+        with STATE:
+            if self._is_lent():
+                raise RuntimeError(
+                    "this tensor's gradient is already lent by mutable_grad(), and one of two "
+                    "edits would be lost. Leave the other block first, or share a lock."
+                )
+            loan = self._loan = _Loan()
+            lent = {id(part) for part in self.parts}
+            keep_alive, terms = list(self.parts), self._terms(len(self.parts))
+        try:
+            total = _sum(terms)
+            array = np.zeros(self.shape, self.dtype) if total is None else np.array(plain(total))
+            yield array
+            edited = array.copy()  # the borrower may have kept a view
+            array.flags.writeable = False
+            with STATE:
+                if not loan.void:  # else it was set or taken meanwhile, which came later
+                    self._restart(edited, [part for part in self.parts if id(part) not in lent])
+            del keep_alive
+        finally:
+            if self._loan is loan:
+                self._loan = None
+
+    def _is_lent(self) -> bool:
+        return self._loan is not None and self._loan.pid == os.getpid()
+
+    def _count_before(self, horizon: float) -> int:
+        return bisect.bisect_left(self.parts, (horizon,), key=_key_of)
+
+    def _terms(self, count: int) -> list[Any]:
+        """What to add up to get the base plus the first `count` parts."""
+        start, total = self._known
+        if not 0 < start <= count:
+            start, total = 0, self._base
+        terms = [] if total is None else [total]
+        for _, part in self.parts[start:count]:
+            terms.append(part)
+        return terms
+
+    def _restart(self, base: Any, parts: list[tuple[Key, Any]]) -> None:
+        # No call between these stores, so no KeyboardInterrupt either.
+        self._base, self.parts, self._known = base, parts, (0, None)
+        self._epoch += 1
+
+    def _forget_sums(self) -> None:
+        self._known = (0, None)
+        self._epoch += 1
+
+
+def take_all(leaves: Sequence[Leaf], clear: bool) -> list[Any]:
+    """The gradients of many leaves at one instant: each call is in all of them or in none."""
+    with STATE:
+        taken = [leaf._terms(len(leaf.parts)) for leaf in leaves]
+        if clear:
+            for leaf in leaves:
+                leaf.replace(None)
+    return [_sum(terms) for terms in taken]
+
+
+class Version(Node):
+    """A leaf as it was between two writes. Graphs point here, and so know how stale they are."""
+
+    __slots__ = ("leaf", "writes")
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__(_LEAF, (), None, leaf.shape, leaf.dtype, 0)
+        self.leaf = leaf
+        self.writes = leaf.writes

@@ -1,0 +1,123 @@
+"""Nodes: one recorded op each, with what its rules need and the nodes that made its operands."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from agrad.forks import STATE
+from agrad.graph import costs
+
+if TYPE_CHECKING:
+    from agrad.graph.leaf import Leaf
+
+Shape = tuple[int, ...]
+Rule = Callable[[Any, Any], Any]  # (the output's gradient, the saved values) -> a parent's gradient
+
+
+class Rules:
+    """How to go backward through a node: one rule per parent. Many nodes share one of these."""
+
+    __slots__ = ("frees", "lift", "name", "rules")
+
+    def __init__(
+        self,
+        name: str,
+        rules: tuple[Rule, ...] = (),
+        frees: bool = False,
+        lift: Callable[[Node, Any], Any] | None = None,
+    ) -> None:
+        self.name = name
+        self.rules = rules
+        self.frees = frees  # whether a call that does not retain the graph drops the saved values
+        self.lift = lift  # for create_graph: turns saved arrays back into recorded tensors
+
+
+class Extras:
+    """What few nodes have. A node that has any of it leaves the engine's tight loop."""
+
+    __slots__ = ("hooks", "origin", "retained")
+
+    def __init__(self) -> None:
+        self.hooks: dict[object, Callable[..., Any]] = {}
+        self.retained: Leaf | None = None  # where retain_grad() keeps this node's gradient
+        self.origin: tuple[str, int] | None = None  # in debug mode, the line of the forward
+
+
+class Node:
+    """One recorded op. It points only at its parents, so a graph has no cycles."""
+
+    __slots__ = ("cost", "dtype", "extras", "op", "parents", "saved", "shape", "uses")
+
+    def __init__(
+        self,
+        op: Rules,
+        parents: tuple[Node, ...],
+        saved: Any,
+        shape: Shape,
+        dtype: Any,
+        cost: float,
+    ) -> None:
+        self.op = op
+        self.parents = parents  # of the operands that require grad, in order
+        self.saved = saved  # None once freed
+        self.shape = shape
+        self.dtype = dtype
+        self.cost = cost
+        self.extras: Extras | None = None
+        # A walk can meet a node twice only if it was used twice. It need not remember the others,
+        # which spares a long chain a huge dictionary, and the loop the stall of resizing it.
+        self.uses = 0
+        for parent in parents:
+            parent.uses += 1
+
+    def ensure_extras(self) -> Extras:
+        with STATE:
+            if self.extras is None:
+                self.extras = Extras()
+            return self.extras
+
+
+class Bundle:
+    """The gradient of a node with several outputs: those of the outputs that have one."""
+
+    __slots__ = ("parts",)
+    shape, dtype, size = (), None, 0  # as the engine expects of any gradient
+
+    def __init__(self, position: int, grad: Any) -> None:
+        self.parts = {position: grad}
+
+    def __add__(self, other: Bundle) -> Bundle:
+        for position, grad in other.parts.items():  # in place: a bundle belongs to one call
+            known = self.parts.get(position)
+            self.parts[position] = grad if known is None else known + grad
+        return self
+
+
+class Output(Node):
+    """One output of a `Fork`. Hooks and `grad()` see this node, as they would any other."""
+
+    __slots__ = ("__weakref__",)
+
+
+_OUTPUT = Rules("output", (lambda grad, position: Bundle(position, grad),))
+
+
+class Fork(Node):
+    """A node with several outputs."""
+
+    __slots__ = ("__weakref__", "_outputs")
+
+    def __init__(self, op: Rules, parents: tuple[Node, ...], saved: Any, cost: float) -> None:
+        super().__init__(op, parents, saved, Bundle.shape, Bundle.dtype, cost)
+        self._outputs: dict[int, weakref.ref[Output]] = {}
+
+    def output(self, position: int, array: Any) -> Node:
+        """The node of one output: the same one for as long as anybody can tell."""
+        known = self._outputs.get(position)
+        node = known and known()
+        if node is None:
+            node = Output(_OUTPUT, (self,), position, array.shape, array.dtype, costs.NODE)
+            self._outputs[position] = weakref.ref(node)
+        return node

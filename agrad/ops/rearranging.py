@@ -1,0 +1,3 @@
+"""Rearranging."""
+
+__all__: list[str] = []

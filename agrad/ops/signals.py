@@ -1,0 +1,3 @@
+"""Signals."""
+
+__all__: list[str] = []

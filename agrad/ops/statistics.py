@@ -1,0 +1,3 @@
+"""Statistics."""
+
+__all__: list[str] = []

@@ -1,0 +1,171 @@
+"""Declaring a ufunc. Most nodes are these, so their common case skips `Op.apply`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from agrad.graph import costs
+from agrad.graph.node import Node
+from agrad.graph.value import Result, Value, wrap
+from agrad.modes import MODE
+from agrad.ops.declare import DISPATCH, Op
+from agrad.ops.operands import NUMBERS, Operand, operand
+
+
+class Unary(Protocol):
+    def __call__(self, x: Operand, /, *, dtype: DTypeLike | None = None) -> Result: ...
+
+
+class Binary(Protocol):
+    def __call__(self, x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Result: ...
+
+
+def unary(
+    ufunc: np.ufunc,
+    rule: Callable[..., Any],
+    *,
+    cost: float = 2.0,
+    holomorphic: bool = True,
+    finite: bool = False,
+) -> Unary:
+    """Declare a ufunc of `x`, and return its public function. The options are `primitive`'s."""
+    op = _declare(ufunc, [rule], cost, holomorphic, finite)
+    layout = op.layout((0,), False)
+    save = _saver(layout.values, layout.shapes)
+    get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
+
+    def function(x: Operand, /, *, dtype: DTypeLike | None = None) -> Result:
+        if dtype is not None or not isinstance(x, Value):
+            return _general(op, ufunc, [x], dtype)
+        parent, data, mode = x._node, x._data, get_mode()
+        if parent is None or not mode.enabled:
+            return wrap(ufunc(data))
+        if not mode.plain or data.dtype.kind != "f":
+            return _general(op, ufunc, [x], None)
+        out = ufunc(data)
+        if type(out) is not ndarray:
+            out = np.asarray(out)
+        work = costs.NODE + out.size * per_element
+        return wrap(out, Node(layout, (parent,), save(data, out, None), out.shape, out.dtype, work))
+
+    return _publish(function, ufunc)
+
+
+def binary(
+    ufunc: np.ufunc,
+    rule_x: Callable[..., Any] | None,
+    rule_y: Callable[..., Any] | None,
+    *,
+    cost: float = 2.0,
+    holomorphic: bool = True,
+    finite: bool = False,
+) -> Binary:
+    """Declare a ufunc of `x` and `y`. A rule may get either as a Python number."""
+    op = _declare(ufunc, [rule_x, rule_y], cost, holomorphic, finite)
+    common = rule_x is not None and rule_y is not None
+    layouts = [op.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)] if common]
+    cases = [(layout, _saver(layout.values, layout.shapes)) for layout in layouts]
+    get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
+
+    def function(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Result:
+        a: Any = x
+        b: Any = y
+        left = right = None
+        if isinstance(x, Value):
+            left, a = x._node, x._data
+        elif type(x) not in NUMBERS:
+            return _general(op, ufunc, [x, y], dtype)
+        if isinstance(y, Value):
+            right, b = y._node, y._data
+        elif type(y) not in NUMBERS:
+            return _general(op, ufunc, [x, y], dtype)
+        mode = get_mode()
+        if dtype is None and (not mode.enabled or (left is None and right is None)):
+            return wrap(ufunc(a, b))
+        if dtype is not None or not (mode.plain and common):
+            return _general(op, ufunc, [x, y], dtype)
+
+        out = ufunc(a, b)
+        if type(out) is not ndarray:
+            out = np.asarray(out)
+        out_dtype = out.dtype
+        if out_dtype.kind != "f":
+            return _general(op, ufunc, [x, y], None)
+        work = costs.NODE + out.size * per_element
+        parents: Any
+        if right is None:
+            parents, (layout, save) = (left,), cases[0]
+        elif left is None:
+            parents, (layout, save) = (right,), cases[1]
+        else:
+            parents, (layout, save), work = (left, right), cases[2], 2 * work
+        return wrap(out, Node(layout, parents, save(a, b, out), out.shape, out_dtype, work))
+
+    return _publish(function, ufunc)
+
+
+def _declare(
+    ufunc: np.ufunc,
+    rules: Sequence[Callable[..., Any] | None],
+    cost: float,
+    holomorphic: bool,
+    finite: bool,
+) -> Op:
+    return Op(
+        ufunc.__name__,
+        ufunc,
+        rules,
+        arguments=["x", "y"][: len(rules)],
+        cost=cost,
+        holomorphic=holomorphic,
+        elementwise=True,
+        finite=finite,
+    )
+
+
+def _saver(values: Sequence[int], shapes: Sequence[int]) -> Callable[[Any, Any, Any], Any]:
+    """Picks the values to save from the first three sources."""
+    if shapes:
+        raise TypeError("the rule of a ufunc needs no shapes: the engine undoes broadcasting.")
+    match values:
+        case []:
+            return lambda a, b, c: ()
+        case [0]:
+            return lambda a, b, c: (a,)
+        case [1]:
+            return lambda a, b, c: (b,)
+    return lambda *sources: tuple([sources[index] for index in values])
+
+
+def _general(op: Op, ufunc: np.ufunc, operands: list[Any], dtype: DTypeLike | None) -> Result:
+    if dtype is not None:
+        operands = [_cast(ufunc, x, np.dtype(dtype)) for x in operands]
+    out = op.apply(*operands)
+    return out if isinstance(out, Value) else wrap(out)  # type: ignore[return-value]
+
+
+def _cast(ufunc: np.ufunc, x: Any, dtype: np.dtype[Any]) -> Any:
+    """NumPy computes in `dtype`, so the operands are cast, not the result."""
+    if type(x) in NUMBERS and np.result_type(x, dtype) == dtype:
+        return np.asarray(x, dtype)
+    x = operand(x)
+    if x.dtype.kind == "c" and dtype.kind == "f" and ufunc is np.absolute:
+        return x.astype(np.result_type(dtype, np.complex64))
+    if not np.can_cast(x.dtype, dtype, "same_kind"):
+        raise TypeError(
+            f"`{ufunc.__name__}` cannot compute in {dtype} from {x.dtype}. Use astype() first."
+        )
+    return x.astype(dtype)
+
+
+def _publish(function: Any, ufunc: np.ufunc) -> Any:
+    function.__name__ = function.__qualname__ = ufunc.__name__
+    function.__doc__ = f"The ufunc `{ufunc.__name__}`, differentiable."
+    function.__module__ = sys._getframe(2).f_globals["__name__"]  # so that pickle finds it
+    DISPATCH[ufunc] = function
+    return function

@@ -1,0 +1,153 @@
+"""Changing a tensor: it gets a new array, and graphs keep the old one.
+
+Note [Writes]. A write installs the array before the node, and an op reads the node before the
+array. So an op that races with a write may look one write staler than it is, but never fresher.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from agrad.errors import NotDifferentiableError
+from agrad.forks import STATE
+from agrad.graph.leaf import Version
+from agrad.graph.node import Node
+from agrad.graph.value import Result, Value, View, base_of, is_recorded, wrap
+from agrad.modes import MODE
+from agrad.ops import indexing
+from agrad.ops.operands import Operand, operand
+
+
+class Lock(Value):
+    """Stands as the base of tensors that refuse writes, and so of their views too."""
+
+    __slots__ = ("reason",)
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def guard(self, tensor: Result) -> Result:
+        tensor._view = View(weakref.ref(self))
+        return tensor
+
+
+class Writes(Value):
+    """Item assignment and in-place arithmetic."""
+
+    __slots__ = ()
+
+    def __setitem__(self, index: Any, value: Operand) -> None:
+        view: View | None = getattr(value, "_view", None)
+        if view is not None and view.written is self._data and view.base() is self:
+            key = indexing.as_key(index)
+            if indexing.is_basic(key) and key == view.key:
+                return  # the second half of `t[i] += v`, whose first half has written through
+        self._refuse_view()
+        self._write(lambda current: indexing.with_item(current, index, value), value)
+
+    def assign(self, value: Operand, *, copy: bool = True) -> Self:
+        """Replace all the values, like `t[...] = value`, keeping the shape and the dtype.
+
+        With `copy=False` an array is handed over, and must never be written again. A tensor's
+        array is shared either way.
+        """
+        self._refuse_view()
+        new = operand(value)
+        if not isinstance(new, Value):
+            new = wrap(new.copy() if copy else new)
+        if new.shape != self._data.shape:
+            new = np.broadcast_to(new, self._data.shape)
+        elif is_recorded(new):
+            new = np.copy(new)  # a node of our own: we depend on that tensor, but are not it
+        self._write(lambda current: self._fitted(new), new)
+        return self
+
+    def _update(self, function: Callable[[Any, Any], Any], other: Operand) -> Self:
+        """`self = function(self, other)`, in place."""
+        base = base_of(self)
+        if base is None:
+            self._write(lambda current: self._fitted(function(current, other)), other)
+            return self
+        view = self._view
+        if view is None or view.key is None or not isinstance(base, Writes):
+            raise _refusal(base)
+        key = view.key
+
+        def change(current: Any) -> Any:
+            return indexing.with_item(current, key, self._fitted(function(current[key], other)))
+
+        # A slice changes its base, as in NumPy. `t[i] += v` comes this way.
+        base._write(change, other)
+        fresh = indexing.getitem(base, key)
+        self._install(fresh._data, fresh._node)
+        self._view = View(view.base, key, base._data)
+        return self
+
+    def _fitted(self, result: Any) -> Any:
+        data = self._data
+        if result.shape != data.shape:
+            raise ValueError(
+                f"an in-place result of shape {result.shape} does not fit a tensor of shape "
+                f"{data.shape}. Write `t = t + x` to make a new tensor."
+            )
+        if result.dtype == data.dtype:
+            return result
+        if not np.can_cast(result.dtype, data.dtype, "same_kind"):
+            raise TypeError(
+                f"an in-place result of dtype {result.dtype} does not fit a tensor of dtype "
+                f"{data.dtype}. Write `t = t + x` to make a new tensor."
+            )
+        return result.astype(data.dtype)
+
+    def _write(self, change: Callable[[Result], Any], source: Any) -> None:
+        """Install `change(self)`, again if another thread wrote meanwhile: no update is lost."""
+        while True:
+            with STATE:
+                node, data = self._node, self._data
+            recording = MODE.get().enabled
+            if recording and isinstance(node, Version):
+                raise RuntimeError(
+                    "a leaf that requires grad cannot be changed in place while recording. Update "
+                    "it inside `with ag.no_grad():`, or change a copy, t.copy()."
+                )
+            if recording and data.dtype.kind not in "fc" and is_recorded(source):
+                raise NotDifferentiableError(
+                    f"a tensor of dtype {data.dtype} cannot carry the gradient of what is written "
+                    "into it. Make it a float tensor, or write t.detach()."
+                )
+            result = change(wrap(data, node))
+            with STATE:
+                if self._data is data and self._node is node:
+                    self._install(result._data, result._node if recording else node)
+                    return
+
+    def _install(self, data: Any, node: Node | None) -> None:
+        old = self._node
+        if isinstance(old, Version) and node is old:
+            old.leaf.writes += 1
+            old.leaf.value = data
+            node = Version(old.leaf)
+        extras = old and old.extras
+        if extras and extras.retained and node is not None and node is not old:
+            node.ensure_extras().retained, extras.retained = extras.retained, None
+        self._data = data
+        self._node = node
+        if (tape := MODE.get().tape) is not None:
+            tape.watch(self)
+
+    def _refuse_view(self) -> None:
+        if (base := base_of(self)) is not None:
+            raise _refusal(base)
+
+
+def _refusal(base: Value) -> ValueError:
+    if isinstance(base, Lock):
+        return ValueError(base.reason)
+    return ValueError(
+        "this tensor is a view of another, which a write to it would not change. Write to that "
+        "one, as in `t[0, 1] = v` instead of `t[0][1] = v`, or to a .copy() of this one."
+    )

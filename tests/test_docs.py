@@ -1,0 +1,55 @@
+"""The examples in the docs and the docstrings run.
+
+A page's ```python blocks run in order, in one namespace and an empty folder, and may use
+top-level await. A block marked ```py is a fragment, and is not run.
+"""
+
+import ast
+import asyncio
+import doctest
+import importlib
+import inspect
+import re
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import agrad as ag
+
+ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    if BLOCK.search(page.read_text(encoding="utf-8"))
+]
+MODULES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted(ROOT.glob("agrad/**/*.py"))
+    if ">>>" in path.read_text(encoding="utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", module)
+    with asyncio.Runner() as runner:
+        for number, block in enumerate(BLOCK.findall(page.read_text(encoding="utf-8")), 1):
+            name = f"{page.name}, block {number}"
+            code = compile(block, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            result = eval(code, vars(module))
+            if inspect.iscoroutine(result):
+                runner.run(result)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_the_examples_in_docstrings_print_what_they_say(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    results = doctest.testmod(importlib.import_module(name), globs={"ag": ag, "np": np})
+    assert results.attempted
+    assert not results.failed
