@@ -13,7 +13,9 @@ from agrad.autograd.checkpointing import checkpoint as checkpoint
 from agrad.autograd.function import Function as Function
 from agrad.autograd.function import FunctionContext as FunctionContext
 from agrad.autograd.threads import to_thread as to_thread
+from agrad.diagnostics.debugging import debug as debug
 from agrad.diagnostics.either_trace import trace as trace
+from agrad.diagnostics.waits import open_calls as open_calls
 from agrad.engine.settings import configure as configure
 from agrad.errors import DebugWarning as DebugWarning
 from agrad.errors import GradientOrderWarning as GradientOrderWarning

@@ -108,11 +108,11 @@ class Tape:
 
         for function, args, slots in self._entries:
             outputs = _outputs(function(*restore(args)))
-            for slot, output in zip(slots, outputs, strict=True):
-                if slot is not None:
-                    values[slot] = output
-                    if slot in self._extras:
-                        output._node.extras = self._extras[slot]
+            for place, output in zip(slots, outputs, strict=True):
+                if place is not None:
+                    values[place] = output
+                    if place in self._extras:
+                        output._node.extras = self._extras[place]
         return values
 
     def _new_slot(self, node: Node, slots: dict[Node, int]) -> int:

@@ -35,7 +35,8 @@ _this_thread = _ThisThread()
 def run(call: Call) -> None:
     """Take a call to its end."""
     try:
-        if call.instruments and _loop_is_running() and not _this_thread.own_loop:
+        call.frame = sys._getframe(1)
+        if call.instruments and users_loop_is_running():
             for instrument in call.instruments:
                 instrument.blocked_loop(call)
         if call.depth and _stack_is_deep():
@@ -152,6 +153,11 @@ def _stack_is_deep() -> bool:
     except ValueError:
         return False
     return True
+
+
+def users_loop_is_running() -> bool:
+    """Whether blocking this thread would freeze a loop that has other work to do."""
+    return _loop_is_running() and not _this_thread.own_loop
 
 
 def _loop_is_running() -> bool:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from types import FrameType
 from typing import Any
 
 from agrad import forks
@@ -28,7 +29,6 @@ from agrad.modes import MODE, QUIET
 # Requests that one call may have in the pool. Enough to keep workers busy, and few enough that
 # sibling checkpoints are not all replayed, and held in memory, at once.
 _MAX_KERNELS = 4
-_TRIM_FROM = 4096  # rows
 
 
 class Call:
@@ -76,6 +76,8 @@ class Call:
         self.running: UserCode | None = None
         self.thread = threading.get_ident()
         self.task: Any = None  # the caller's, under the scheduler
+        self.frame: FrameType | None = None  # the caller's, under the blocking driver
+        self.origin = roots[0].extras.origin if roots[0].extras else None
         self._plan: Plan | None = Plan(roots, inputs, stop_at_inputs=host is not None)
         self._flow: Flow | None = None
         self._resumable: deque[tuple[Visit, Any]] = deque()
@@ -200,7 +202,7 @@ class Call:
         finally:
             committed = [leaf for leaf, _ in self.gradients] if self.committed else []
             waiting, on_loop = self.waiting, self.task is not None
-            self._plan = self._flow = self.request = self.task = self.inputs = None
+            self._plan = self._flow = self.request = self.task = self.frame = self.inputs = None
             self.waiting, self.gradients, self.forecasts, self.oldest = {}, [], {}, {}
             self._seeds = self._required = ()
             self._context = QUIET
@@ -237,10 +239,8 @@ class Call:
                         continue
                 self._begin_node(flow)
         self._free_spent()
-        flow = self._flow
-        if flow and len(flow.plan.nodes) > _TRIM_FROM and flow.ready:
-            if not (self.waiting or self._resumable or flow.large_sums):
-                flow.trim()
+        if self._flow is not None and not (self.waiting or self._resumable):
+            self._flow.trim()
 
     def _begin_flow(self, plan: Plan) -> None:
         ledger.planned(self)

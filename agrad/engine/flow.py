@@ -13,6 +13,7 @@ from agrad.graph import costs
 from agrad.graph.node import Node
 
 _LARGE = costs.HEAVY / costs.ELEMENT  # elements from which a sum is a job for the pool
+_TRIM_FROM = 4096  # rows
 
 
 class Flow:
@@ -157,7 +158,9 @@ class Flow:
         self.deliver(position, last_turn, total)
 
     def trim(self) -> None:
-        """Drop the rows above every ready node: freeing a huge plan at once would be a stall."""
+        """With no visit suspended, drop finished rows: freeing a huge plan at once is a stall."""
+        if len(self._grads) < _TRIM_FROM or self.large_sums or not self.ready:
+            return
         plan, size = self.plan, 1 - self.ready[0]
         del plan.targets[plan.ends[size - 1] :], plan.turns[plan.ends[size - 1] :]
         for table in (plan.nodes, plan.saved, plan.ends, plan.awaited, self._grads):

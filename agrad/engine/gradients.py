@@ -41,10 +41,8 @@ def accept(
 
     `also` lists shapes that the tensor was broadcast to, which are summed rather than refused.
     """
-    if isinstance(grad, Value):
-        array = grad._data
-    else:
-        array = np.array(grad)  # a copy, since its owner may write to it later
+    # An array is copied, since its owner may write to it later.
+    array = grad._data if isinstance(grad, Value) else np.array(grad)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{source} must be a tensor or an array of numbers, not {grad!r:.80}.")
     if array.shape != node.shape and not (

@@ -69,9 +69,10 @@ class Await(Request):
         self.code = code
         self.awaitable = awaitable
         self.context = context
+        self.task: Any = None
 
     def discard(self) -> None:
-        coroutine = self.awaitable
+        coroutine, self.task = self.awaitable, None
         if (
             inspect.iscoroutine(coroutine)
             and inspect.getcoroutinestate(coroutine) == "CORO_CREATED"

@@ -285,5 +285,5 @@ class Scheduler:
         task = asyncio.Task(attend(), loop=self._loop, name=name, context=request.context)
         # A task that is cancelled before its first step never enters `attend`.
         task.add_done_callback(lambda _: rejoin(asyncio.CancelledError()), context=Context())
-        run.tasks[task] = None
+        run.tasks[task], request.task = None, task
         self._stir()

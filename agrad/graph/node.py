@@ -116,7 +116,7 @@ class Fork(Node):
     def output(self, position: int, array: Any) -> Node:
         """The node of one output: the same one for as long as anybody can tell."""
         known = self._outputs.get(position)
-        node = known and known()
+        node = None if known is None else known()
         if node is None:
             node = Output(_OUTPUT, (self,), position, array.shape, array.dtype, costs.NODE)
             self._outputs[position] = weakref.ref(node)

@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -96,6 +96,7 @@ class Op:
                 break
 
         sources = [arrays, *settings] if self._variadic else [*arrays, *settings]
+        out: Any
         if self._elementwise:
             out = self._forward(*sources)
         else:
@@ -108,7 +109,8 @@ class Op:
             return out
 
         several = isinstance(out, tuple)
-        out = tuple(map(np.asarray, out)) if several else np.asarray(out)
+        if type(out) is not np.ndarray:
+            out = cast(Any, tuple(map(np.asarray, out)) if several else np.asarray(out))
         mode = MODE.get()
         if not (parents and mode.enabled and (several or out.dtype.kind in "fc")):
             result = tuple(map(wrap, out)) if several else wrap(out)

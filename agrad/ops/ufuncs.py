@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,6 +15,8 @@ from agrad.graph.value import Result, Value, wrap
 from agrad.modes import MODE
 from agrad.ops.declare import DISPATCH, Op
 from agrad.ops.operands import NUMBERS, Operand, operand
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Unary(Protocol):
@@ -163,7 +165,7 @@ def _cast(ufunc: np.ufunc, x: Any, dtype: np.dtype[Any]) -> Any:
     return x.astype(dtype)
 
 
-def _publish(function: Any, ufunc: np.ufunc) -> Any:
+def _publish(function: F, ufunc: np.ufunc) -> F:
     function.__name__ = function.__qualname__ = ufunc.__name__
     function.__doc__ = f"The ufunc `{ufunc.__name__}`, differentiable."
     function.__module__ = sys._getframe(2).f_globals["__name__"]  # so that pickle finds it

@@ -1,0 +1,140 @@
+"""What each open call is waiting for, in words that point at the user's code."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from agrad.engine import ledger
+from agrad.engine.call import Call
+from agrad.engine.requests import Await, Nested, Request
+from agrad.errors import is_library_file
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+@dataclass(frozen=True)
+class OpenCall:
+    """A call that has begun and not ended. Its `str()` is a few readable lines.
+
+    Attributes:
+        number: Calls are numbered in the order in which they began, across the process.
+        depth: How deeply it is nested; 0 at the top level.
+        parent: The number of the call whose hook or `Function` started it.
+        where: The line that is waiting for it or, failing that, its task.
+        waiting_for: One description for each thing that it is waiting for.
+    """
+
+    number: int
+    depth: int
+    parent: int | None
+    where: str
+    waiting_for: tuple[str, ...]
+
+    def __str__(self) -> str:
+        inside = "" if self.parent is None else f" (inside call {self.parent})"
+        lines = [f"call {self.number}{inside}, from {self.where}"]
+        return "\n".join(lines + [f"  waits for {wait}" for wait in self.waiting_for])
+
+
+def open_calls() -> list[OpenCall]:
+    """Every open call in the process, oldest first. Safe at any time, from any thread.
+
+    >>> w = ag.tensor(1.0, requires_grad=True)
+    >>> handle = w.register_hook(lambda grad: print(len(ag.open_calls())))
+    >>> (w * 2).backward_sync()
+    1
+    """
+    calls = ledger.open_calls()
+    by_task = {call.task: call for call in calls if call.task is not None}
+    return [
+        OpenCall(call.number, call.depth, call.parent, _where(call), tuple(_waits(call, by_task)))
+        for call in calls
+    ]
+
+
+def definition(function: Any) -> tuple[str, int]:
+    """The file and line where a hook, or whatever it wraps, is defined."""
+    function = inspect.unwrap(function)
+    while isinstance(function, functools.partial):
+        function = inspect.unwrap(function.func)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return ("<built-in>", 0) if code is None else (code.co_filename, code.co_firstlineno)
+
+
+def quote(filename: str, line: int) -> str:
+    source = linecache.getline(filename, line).strip()
+    return f"{filename}:{line}" + (f" `{source}`" if source else "")
+
+
+def _where(call: Call) -> str:
+    task, frame = call.task, call.frame
+    if frame is not None:
+        frames = list(_outwards(frame))
+    elif task is not None:
+        frames = _suspended(task.get_coro())[::-1]
+    else:
+        return "a checkpoint"
+    if line := _first_user_line(frames):
+        return line
+    where = "a thread" if task is None else f"task {task.get_name()!r}"
+    return where if call.origin is None else f"{where}, on the result of {quote(*call.origin)}"
+
+
+def _waits(call: Call, by_task: dict[Any, Call]) -> Iterator[str]:
+    if (code := call.running) is not None:
+        # If it has started a blocking call, the thread's innermost frame is that call's.
+        frames = _outwards(sys._current_frames().get(call.thread))
+        place = definition(code.function)
+        own = (f for f in frames if (f.f_code.co_filename, f.f_code.co_firstlineno) == place)
+        yield f"{code.what}, running at {_first_user_line(list(own)) or quote(*place)}"
+    for request in call.waiting.copy():
+        yield _describe(request, by_task)
+    if call.running is None and not call.waiting:
+        yield "its caller to commit it" if call.finished else "its turn to run"
+
+
+def _describe(request: Request, by_task: dict[Any, Call]) -> str:
+    if isinstance(request, Nested):
+        return f"call {request.call.number}, the inside of a checkpoint"
+    if not isinstance(request, Await):
+        return f"a kernel of `{request.visit.name}`"
+    line = _first_user_line(_suspended(request.awaitable)[::-1])
+    text = f"{request.code.what}, at {line or quote(*definition(request.code.function))}"
+    awaited = getattr(request.task, "_fut_waiter", None)
+    other = by_task.get(request.task) or (
+        isinstance(awaited, asyncio.Task) and by_task.get(awaited)
+    )
+    return f"{text}, which waits for call {other.number}" if other else text
+
+
+def _suspended(coroutine: Any) -> list[FrameType]:
+    """The frames of a chain of awaits, outermost first."""
+    frames = []
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        frames.append(frame)
+        coroutine = coroutine.cr_await
+    return frames
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _first_user_line(frames: list[FrameType]) -> str | None:
+    for frame in frames:
+        name = frame.f_code.co_filename
+        standard = name.startswith(_STANDARD_LIBRARY) and "site-packages" not in name
+        if not (standard or is_library_file(name)):
+            return quote(name, frame.f_lineno or frame.f_code.co_firstlineno)
+    return None
