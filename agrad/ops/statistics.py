@@ -1,3 +1,5 @@
 """Statistics."""
 
-__all__: list[str] = []
+from agrad.ops.variances import nanstd, nanvar, std, var
+
+__all__ = ["nanstd", "nanvar", "std", "var"]
