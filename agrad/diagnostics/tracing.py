@@ -2,40 +2,27 @@
 
 from __future__ import annotations
 
+import json
+import os
 import time
-from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
+from agrad.diagnostics.events import Event as Event
+from agrad.diagnostics.events import chrome_records, summarize
 from agrad.diagnostics.scopes import Watcher
 from agrad.engine.call import Call
 from agrad.engine.instruments import Span
 
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    """One node that ran.
-
-    Attributes:
-        call: Its call, numbered from 0 in the order in which the trace's calls began.
-        depth: How deeply that call was nested; 0 at the top level.
-        name: The op.
-        thread: The name of the thread that computed it.
-        pooled: Whether that was one of the pool's workers.
-        start: Seconds from the start of the trace.
-        end: The same, for its end. An async node's time includes what it awaited.
-    """
-
-    call: int
-    depth: int
-    name: str
-    thread: str
-    pooled: bool
-    start: float
-    end: float
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Trace(Watcher):
-    """A record of the calls started inside `with ag.trace() as t:`. It changes no schedule."""
+    """A record of the calls started inside `with ag.trace() as t:`. It changes no schedule.
+
+    As the last value of a notebook cell, it shows its timeline.
+    """
 
     def __init__(self) -> None:
         self._calls: dict[int, int] = {}
@@ -59,6 +46,43 @@ class Trace(Watcher):
             Event(call, depth, s.name, s.thread, s.pooled, s.start - zero, s.end - zero)
             for call, depth, s in self._spans
         ]
+
+    def summary(self) -> str:
+        """A table of counts and times with a line per op, the one that took longest first.
+
+        >>> w = ag.tensor(1.0, requires_grad=True)
+        >>> with ag.trace() as t:
+        ...     (w * 2 * 3).backward_sync()
+        >>> print(t.summary())  # doctest: +ELLIPSIS
+        op           nodes   in pool   total ms    mean ms     max ms
+        multiply         2         0 ...
+        """
+        return summarize(self.events)
+
+    def timeline(self) -> Figure:
+        """A Matplotlib figure with a lane per thread, rows by depth and a colour per call.
+
+        Keep it with `.savefig("timeline.png")`. It needs the `plot` extra.
+        """
+        from agrad.diagnostics.timeline import draw_timeline  # brings in Matplotlib
+
+        return draw_timeline(self.events)
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the events as a JSON file that Perfetto and `chrome://tracing` open."""
+        text = json.dumps({"traceEvents": chrome_records(self.events)})
+        Path(path).write_text(text, encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return f"<Trace calls={len(self._calls)} events={len(self._spans)}>"
+
+    def _repr_mimebundle_(self, **_: object) -> Any:
+        try:
+            picture: Any = self.timeline()
+        except ModuleNotFoundError as error:
+            return {"text/plain": f"{self.summary()}\n\nNo timeline: {error}"}
+        png, size = picture._repr_png_()
+        return {"image/png": png}, {"image/png": size}
 
     def opened(self, call: Call) -> None:
         if self._active:
