@@ -1,0 +1,85 @@
+"""Linear maps and tables of vectors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from agrad.graph import costs
+from agrad.graph.value import plain
+from agrad.nn.functional.kernels import add_into, indices
+from agrad.ops.declare import implements, primitive
+from agrad.ops.operands import Array, Operand, operand
+
+
+def _rows(x: Array) -> Array:
+    """`x` as a matrix: one large product is faster than a stack of small ones."""
+    return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _product(x: Any, weight: Any) -> Any:
+    return (_rows(x) @ weight.T).reshape((*x.shape[:-1], len(weight)))
+
+
+def _input_rule(g: Array, weight: Array, x_shape: tuple[int, ...]) -> Array:
+    return (_rows(g) @ weight).reshape(x_shape)
+
+
+def _weight_rule(g: Array, x: Array) -> Array:
+    return _rows(g).T @ _rows(x)
+
+
+def _cost(x: Any, weight: Any, out: Any) -> float:
+    flops = 2 * out.size * x.shape[-1] * out.itemsize / 4
+    return float(flops * costs.FLOP + weight.size * costs.ELEMENT / 4)  # few rows: memory-bound
+
+
+_linear = primitive("linear", _product, _input_rule, _weight_rule, cost=_cost)
+_affine = primitive(
+    "linear",
+    lambda x, weight, bias: add_into(_product(x, weight), bias),
+    _input_rule,
+    _weight_rule,
+    lambda g: g,
+    cost=_cost,
+)
+
+
+@implements()
+def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Array:
+    """`input @ weight.T + bias`, for a weight of shape (out, in).
+
+    For a weight stored as (in, out), pass `weight.T`, which copies nothing.
+    """
+    x, w = operand(input), operand(weight)
+    if w.ndim != 2 or x.shape[-1:] != w.shape[1:]:
+        raise ValueError(
+            "linear needs an input of shape (..., in) and a weight of shape (out, in), not "
+            f"{x.shape} and {w.shape}."
+        )
+    if bias is None:
+        return _linear(x, w)
+    b = operand(bias)
+    if b.shape not in (w.shape[:1], (1,), ()):
+        raise ValueError(f"linear needs a bias of shape {w.shape[:1]}, not {b.shape}.")
+    return _affine(x, w, b)
+
+
+@implements()
+def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -> Array:
+    """The rows of `weight` at the indices `input`. The row `padding_idx` gets no gradient."""
+    ids, table = indices(input, "an embedding's indices"), operand(weight)
+    if table.ndim != 2:
+        raise ValueError(f"embedding takes the indices, then a 2-D weight, not {table.shape}.")
+    size = len(table)
+    outside = (ids < 0) | (ids >= size)
+    if outside.any():
+        raise IndexError(f"index {ids[outside][0]} is outside an embedding of {size} rows.")
+    rows = table[ids]
+    if padding_idx is None:
+        return rows
+    if not -size <= padding_idx < size:
+        raise IndexError(f"padding_idx={padding_idx} is outside an embedding of {size} rows.")
+    return np.where((ids == padding_idx % size)[..., None], plain(rows), rows)

@@ -1,0 +1,165 @@
+"""The update rules, which follow PyTorch's."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from agrad.optim.optimizer import Optimizer, Options, Params, State
+
+_BLOCK = 1 << 15  # elements; Adam's seven arrays of this size stay in a core's cache
+
+
+def _number(name: str, value: Any, below: float = math.inf) -> float:
+    if isinstance(value, str) or not 0 <= float(value) < below:
+        limit = "finite" if below == math.inf else f"below {below}"
+        raise ValueError(f"{name} must be a number, at least 0 and {limit}, not {value!r}.")
+    return float(value)
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, with optional momentum.
+
+    >>> w = ag.tensor([1.0, 2.0], requires_grad=True)
+    >>> optimizer = ag.optim.SGD([w], lr=0.25)
+    >>> np.sum(w * w).backward_sync()
+    >>> optimizer.step()
+    >>> w.tolist(), w.grad
+    ([0.5, 1.0], None)
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        numbers = {"lr": lr, "momentum": momentum, "dampening": dampening}
+        rest = {"weight_decay": weight_decay, "nesterov": nesterov, "maximize": maximize}
+        super().__init__(params, numbers | rest)
+
+    def _options(self, group: Options) -> Options:
+        names = ("lr", "momentum", "dampening", "weight_decay")
+        options = {name: _number(name, group[name]) for name in names}
+        if group["nesterov"] and (options["dampening"] or not options["momentum"]):
+            raise ValueError("nesterov=True needs a momentum above 0, and no dampening.")
+        return options | {name: bool(group[name]) for name in ("nesterov", "maximize")}
+
+    def _state_names(self, options: Options) -> set[str]:
+        return {"momentum_buffer"}
+
+    def _updated(self, value: Any, grad: Any, state: State, options: Options) -> tuple[Any, State]:
+        if options["maximize"]:
+            grad = -grad
+        if options["weight_decay"]:
+            grad = grad + options["weight_decay"] * value
+        if momentum := options["momentum"]:
+            velocity = grad
+            if state:
+                velocity = state["momentum_buffer"] * momentum
+                velocity += (1 - options["dampening"]) * grad if options["dampening"] else grad
+            state = {"momentum_buffer": velocity}
+            grad = grad + momentum * velocity if options["nesterov"] else velocity
+        after = grad * -options["lr"]
+        after += value
+        return after, state
+
+
+class Adam(Optimizer):
+    """Adam. Its `weight_decay` is added to the gradient; `AdamW` applies it to the weights."""
+
+    _decoupled = False
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        numbers = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        flags = {"amsgrad": amsgrad, "maximize": maximize}
+        super().__init__(params, numbers | flags | {"decoupled_weight_decay": self._decoupled})
+
+    def _options(self, group: Options) -> Options:
+        if np.shape(group["betas"]) != (2,):
+            raise ValueError(f"betas must be two numbers, not {group['betas']!r}.")
+        return {
+            "betas": [_number("each of betas", beta, 1) for beta in group["betas"]],
+            "decoupled": bool(group.get("decoupled_weight_decay", self._decoupled)),
+            **{name: _number(name, group[name]) for name in ("lr", "eps", "weight_decay")},
+            **{name: bool(group[name]) for name in ("amsgrad", "maximize")},
+        }
+
+    def _state_names(self, options: Options) -> set[str]:
+        return {"step", "exp_avg", "exp_avg_sq"}
+
+    def _updated(self, value: Any, grad: Any, state: State, options: Options) -> tuple[Any, State]:
+        count = int(state.get("step", 0)) + 1
+        names = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * options["amsgrad"]
+        old = [state[name] if name in state else np.zeros_like(value) for name in names]
+        after, *new = [np.empty_like(value) for _ in range(1 + len(names))]
+        for start in range(0, value.size, _BLOCK):
+            block = slice(start, start + _BLOCK)
+            moments = [(before[block], out[block]) for before, out in zip(old, new, strict=True)]
+            _adam(value[block], grad[block], moments, count, options, after[block])
+        return after, {"step": np.array(count, np.int64), **dict(zip(names, new, strict=True))}
+
+
+def _adam(
+    value: Any, grad: Any, moments: list[Any], count: int, options: Options, out: Any
+) -> None:
+    """Fill `out`, and the second array of each pair in `moments`."""
+    lr, decay, (beta1, beta2) = options["lr"], options["weight_decay"], options["betas"]
+    if options["maximize"]:
+        grad = -grad
+    if decay and options["decoupled"]:
+        value = value * (1 - lr * decay)
+    elif decay:
+        grad = grad + decay * value
+
+    (old_mean, mean), (old_square, square), *peaks = moments
+    np.multiply(old_mean, beta1, out=mean)
+    mean += np.multiply(grad, 1 - beta1, out=out)
+    np.multiply(old_square, beta2, out=square)
+    np.multiply(grad, 1 - beta2, out=out)
+    square += np.multiply(out, grad, out=out)
+    for old_peak, peak in peaks:
+        square = np.maximum(old_peak, square, out=peak)
+
+    correction = math.sqrt(1 - beta2**count)
+    np.sqrt(square, out=out)
+    out += options["eps"] * correction
+    np.divide(mean, out, out=out)
+    out *= -lr * correction / (1 - beta1**count)
+    out += value
+
+
+class AdamW(Adam):
+    """Adam, with a weight decay that shrinks the weights directly."""
+
+    _decoupled = True
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
