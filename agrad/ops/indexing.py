@@ -1,75 +1,169 @@
 """Reading and writing elements by index."""
 
-import math
 import weakref
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
+from agrad.errors import NotDifferentiableError
+from agrad.graph import costs
 from agrad.graph.node import Shape
-from agrad.graph.value import Value, View, base_of
-from agrad.ops.declare import primitive
-from agrad.ops.operands import Array, Operand, constant
+from agrad.graph.value import Value, View, base_of, is_recorded, plain
+from agrad.ops.declare import implements, primitive
+from agrad.ops.keys import Key as Key
+from agrad.ops.keys import add_at, along, last_writes, may_repeat
+from agrad.ops.keys import as_key as as_key
+from agrad.ops.keys import is_basic as is_basic
+from agrad.ops.operands import NUMBERS, Array, Operand, constant, operand
 
-__all__: list[str] = []
+__all__ = ["compress", "extract", "take", "take_along_axis"]
 
-Key = tuple[Any, ...]
-_BASIC = frozenset({int, slice, type(None), type(...)})
-
-
-def as_key(index: Any) -> Key:
-    """An index as a tuple with no tensors or lists in it."""
-    key = index if type(index) is tuple else (index,)
-    return key if is_basic(key) else tuple(constant(key, "an index"))
-
-
-def is_basic(key: Key) -> bool:
-    return _BASIC.issuperset(map(type, key))
-
-
-def _scatter_forward(values: Any, shape: Shape, key: Key) -> Any:
-    out = np.zeros(shape, values.dtype)
-    if is_basic(key):
-        out[key] = values
-    else:
-        np.add.at(out, key, values)
-    return out
+_INDEXED = 5  # cheap passes that reaching an element through an index array is worth
 
 
 def _put_forward(x: Any, value: Any, key: Key) -> Any:
     out = np.array(x)
-    out[key] = value
+    # In C order, so that the write that NumPy makes last is the one that the rule takes for last.
+    out[key] = np.asarray(value, order="C") if may_repeat(key) else value
     return out
 
 
 def _put_value_rule(g: Array, value_shape: Shape, key: Key) -> Array:
-    part = _getitem(g, key)
-    if not is_basic(key):  # of several writes to one place, the last wins
-        writes = np.arange(math.prod(part.shape)).reshape(part.shape)
-        winners = np.full(g.shape, -1)
-        winners[key] = writes
-        part = np.where(winners[key] == writes, part, 0)
-    return part.reshape((1,) * (len(value_shape) - part.ndim) + part.shape)
+    part = g[key]
+    if part.size and may_repeat(key):
+        part = np.where(last_writes(g.shape, key, part.size), part, 0)
+    extra = len(value_shape) - part.ndim  # NumPy drops a value's leading axes of length 1
+    return part.reshape((1,) * extra + part.shape) if extra > 0 else part
 
 
-_getitem = primitive(
-    "getitem", lambda x, key: x[key], lambda g, x_shape, key: _scatter(g, x_shape, key)
+def _unslice_forward(values: Any, shape: Shape, key: Key) -> Any:
+    out = np.zeros(shape, values.dtype)
+    out[key] = values
+    return out
+
+
+_slice = primitive(
+    "getitem",
+    lambda x, key: x[key],
+    lambda g, x_shape, key: _unslice(g, x_shape, key),
+    holomorphic=False,
 )
-_scatter = primitive("scatter", _scatter_forward, lambda g, key: _getitem(g, key))
+_unslice = primitive("scatter", _unslice_forward, lambda g, key: g[key], cost=0, holomorphic=False)
+_gather = primitive(
+    "getitem",
+    lambda x, key: x[key],
+    lambda g, x_shape, key: scatter(g, x_shape, key),
+    cost=lambda x, out: (x.size + _INDEXED * out.size) * costs.ELEMENT,
+    holomorphic=False,
+)
+# scatter(values, shape, key) is the transpose of `x[key]`: zeros, with `values` added at `key`.
+scatter = primitive(
+    "scatter",
+    lambda values, shape, key: add_at(shape, key, values),
+    lambda g, key: g[key],
+    cost=lambda values: _INDEXED * values.size * costs.ELEMENT,
+    holomorphic=False,
+)
 _put = primitive(
-    "setitem", _put_forward, lambda g, key: _put(g, np.zeros((), g.dtype), key), _put_value_rule
+    "setitem",
+    _put_forward,
+    lambda g, key: _put(g, np.zeros((), g.dtype), key),
+    _put_value_rule,
+    cost=lambda x, key: (x.size + _INDEXED * sum(map(_entries, key))) * costs.ELEMENT,
+    holomorphic=False,
 )
+
+
+def _entries(index: Any) -> int:
+    return int(index.size) if type(index) is np.ndarray else 0
 
 
 def getitem(x: Array, index: Any) -> Array:
     """`x[index]`."""
     key = as_key(index)
-    result = _getitem(x, key)
+    if not is_basic(key):
+        return _gather(x, key)
+    result = _slice(x, key)
     if isinstance(result, Value) and base_of(result) is x:
         result._view = View(weakref.ref(x), key)
     return result
 
 
+def mark_view(result: Array, x: Array, key: Key | None = None) -> Array:
+    """Say that NumPy would have made `result` a view of `x`: `x[key]`, if there is a key."""
+    if isinstance(x, Value):
+        base = base_of(x)
+        result._view = View(weakref.ref(x), key) if base is None else View(weakref.ref(base))
+    return result
+
+
 def with_item(x: Array, index: Any, value: Operand) -> Array:
     """A copy of `x` after `x[index] = value`."""
-    return _put(x, value, as_key(index))
+    return _put(x, storable(value, x.dtype), as_key(index))
+
+
+def storable(value: Operand, dtype: np.dtype[Any]) -> Array:
+    """`value` as an operand, provided that an array of `dtype` can carry its gradient."""
+    if type(value) in NUMBERS:
+        return np.array(value, dtype)  # raises, as assignment does, if the number does not fit
+    value = operand(value)
+    if dtype.kind not in "fc" and is_recorded(value):
+        raise NotDifferentiableError(
+            f"an array of dtype {dtype} cannot carry the gradient of what is written into it. "
+            "Give it a float dtype, or write t.detach()."
+        )
+    return value
+
+
+def axis_or_flat(a: Operand, axis: int | None) -> tuple[Array, int]:
+    """An operand and an axis that is not negative. With no axis, the operand is flattened."""
+    x = operand(a)
+    if axis is None or not x.ndim:
+        x, axis = x.reshape(-1), axis or 0
+    return x, normalize_axis_index(axis, x.ndim)
+
+
+@implements(np.take)
+def take(
+    a: Operand,
+    indices: Operand,
+    axis: int | None = None,
+    *,
+    mode: Literal["raise", "wrap", "clip"] = "raise",
+) -> Array:
+    """Pick elements along an axis. Those picked more than once add up their gradients."""
+    x, axis = axis_or_flat(a, axis)
+    places = np.arange(x.shape[axis]).take(constant(indices, "`indices`"), mode=mode)
+    return _gather(x, along(axis, np.asarray(places)))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Array:
+    """Pick elements from each line along an axis, by that line's own indices."""
+    x, axis = axis_or_flat(arr, axis)
+    places = np.asarray(constant(indices, "`indices`"), order="C")
+    if places.dtype.kind not in "iu":
+        raise IndexError(f"`indices` must be integers, not {places.dtype}.")
+    if places.ndim != x.ndim:
+        raise ValueError(
+            f"`indices` has {places.ndim} axes and `arr` has {x.ndim}, but they must have as many. "
+            "Pass keepdims=True to argmax, or add the axis with np.expand_dims."
+        )
+    key = list(np.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True))
+    key[axis] = places
+    return _gather(x, tuple(key))
+
+
+@implements(np.compress)
+def compress(condition: Operand, a: Operand, axis: int | None = None) -> Array:
+    """Keep the slices along an axis where a 1-D condition holds."""
+    x, axis = axis_or_flat(a, axis)
+    places = np.arange(x.shape[axis]).compress(plain(operand(condition)))
+    return _gather(x, along(axis, places))
+
+
+@implements(np.extract)
+def extract(condition: Operand, arr: Operand) -> Array:
+    """The elements where a condition holds, flattened."""
+    return _gather(operand(arr).reshape(-1), (np.flatnonzero(plain(operand(condition))),))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import Result, Value, is_recorded, wrap
+
+
+_USUAL_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))  # which repr leaves out
+_OWN_SLOTS = frozenset({"_data", "_leaf", "_node", "_view"})
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
@@ -18,7 +22,7 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 
 class Conversion(Value):
-    """To arrays, numbers and text."""
+    """To arrays, numbers, text and pickles."""
 
     __slots__ = ()
 
@@ -33,6 +37,10 @@ class Conversion(Value):
     def tolist(self) -> Any:
         """The values, as nested lists."""
         return self._data.tolist()
+
+    def tobytes(self, order: Literal["C", "F", "A"] = "C") -> bytes:
+        """The values, as raw bytes."""
+        return self._data.tobytes(order)
 
     def detach(self) -> Result:
         """A tensor with the same values and no graph. Writing to either leaves the other alone."""
@@ -53,6 +61,9 @@ class Conversion(Value):
     def __int__(self) -> int:
         return int(self._data)
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._data.item(), ndigits)
+
     def __index__(self) -> int:
         return self._data.__index__()
 
@@ -66,7 +77,59 @@ class Conversion(Value):
         return str(self._data)
 
     def __repr__(self) -> str:
-        return f"tensor({self._data})"
+        data = self._data
+        prefix = "tensor(" if type(self) is Value.result_type else f"{type(self).__name__}("
+        parts = [np.array2string(data, separator=", ", prefix=prefix, suffix=")")]
+        if data.size > np.get_printoptions()["threshold"] or (not data.size and data.ndim > 1):
+            parts.append(f"shape={data.shape}")
+        if data.dtype not in _USUAL_DTYPES or not data.size:
+            parts.append(f"dtype={data.dtype}")
+        if self._node is not None:
+            parts.append("requires_grad=True")
+        return f"{prefix}{', '.join(parts)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), self.__getstate__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The values, a leaf's `requires_grad` and `.grad`, and attributes. Hooks stay behind."""
+        tensor = cast("Result", self)
+        if is_recorded(tensor) and not tensor.is_leaf:
+            raise NotDifferentiableError(
+                "this tensor was computed from others that require grad, and a pickle or a deep "
+                "copy would lose its graph. Use t.detach() for its values alone, or t.copy() for "
+                "a copy that stays connected."
+            )
+        return {
+            "data": self._data,
+            "requires_grad": tensor.requires_grad and tensor.is_leaf,
+            "grad": tensor.grad if tensor.is_leaf else None,
+            "attributes": self._attributes(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._data, self._node = state["data"], None
+        tensor = cast("Result", self)
+        tensor.requires_grad_(state["requires_grad"])
+        tensor.grad = state["grad"]
+        for name, value in state["attributes"].items():
+            object.__setattr__(self, name, value)
+
+    def __copy__(self) -> Self:
+        """A leaf's copy is a new leaf. A computed tensor's copy stays connected to its graph."""
+        twin = object.__new__(type(self))
+        if not is_recorded(self) or cast("Result", self).is_leaf:
+            twin.__setstate__(self.__getstate__())
+            return twin
+        Value.result_type.__init__(cast("Result", twin), self)
+        for name, value in self._attributes().items():
+            object.__setattr__(twin, name, value)
+        return twin
+
+    def _attributes(self) -> dict[str, Any]:
+        """What a subclass keeps, in its `__dict__` or in slots of its own."""
+        attributes, slots = cast("tuple[Any, Any]", object.__getstate__(self))
+        return (attributes or {}) | {name: slots[name] for name in slots if name not in _OWN_SLOTS}
 
     def _refuse_if_recorded(self, target: str) -> None:
         if is_recorded(self):
