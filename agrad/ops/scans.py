@@ -1,4 +1,4 @@
-"""Running sums and products."""
+"""Running sums and products, and the home of the differences' public names."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,16 +10,28 @@ from numpy.typing import DTypeLike
 from agrad.graph.value import plain
 from agrad.ops.binding import all_plain
 from agrad.ops.declare import implements, primitive
+from agrad.ops.differences import diff, ediff1d, gradient
 from agrad.ops.lanes import along, is_normal
 from agrad.ops.operands import Array, Operand, operand
 from agrad.ops.recurrences import recur_backwards, times
 
-__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"]
+__all__ = [
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "diff",
+    "ediff1d",
+    "gradient",
+    "nancumprod",
+    "nancumsum",
+]
 
 
 def _sums_from_the_end(g: Array, axis: int) -> Array:
     backwards = along(axis, slice(None, None, -1))
-    return _cumsum(g[backwards], axis, None)[backwards]
+    wide = np.promote_types(g.dtype, np.float32)  # half precision cannot count past 2048
+    return _cumsum(g[backwards], axis, wide)[backwards]
 
 
 def _cumprod_rule(g: Array, x: Array, out: Array, axis: int) -> Array:

@@ -66,10 +66,18 @@ def _declare(
     numpys: Callable[..., Any], rule: Callable[..., Any], skips_nans: bool
 ) -> Callable[..., Array]:
     def forward(
-        x: Any, axis: Axis, dtype: Any, ddof: float, keepdims: bool, where: Mask, centered: bool
+        x: Any,
+        axis: Axis,
+        dtype: Any,
+        ddof: float,
+        keepdims: bool,
+        where: Mask,
+        centered: bool,
+        given_where: Mask,
     ) -> Any:
-        given = {"mean": np.zeros((), x.dtype)} if centered else {}
-        return numpys(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, **given)
+        # NumPy finds the NaNs itself. Masking them out as well would cost it pairwise summation.
+        mean = {"mean": np.zeros((), x.dtype)} if centered else {}
+        return numpys(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=given_where, **mean)
 
     op = primitive(numpys.__name__, forward, rule, cost=5, holomorphic=False)
 
@@ -88,15 +96,14 @@ def _declare(
             if ddof != 0:
                 raise ValueError("`ddof` and `correction` are the same thing: pass only one.")
             ddof = constant(correction, "`correction`")
-        if skips_nans:
-            where = where & ~np.isnan(plain(x))
+        counted = where & ~np.isnan(plain(x)) if skips_nans else where
         if dtype is None and x.dtype.kind not in "fc":
             dtype = np.float64
         if mean is not None:
             difference = np.subtract(x, mean if np.isscalar(mean) else operand(mean))
             # NumPy's NaN-skipping functions subtract in place, and so keep the dtype.
             x = difference.astype(x.dtype) if skips_nans and x.dtype.kind in "fc" else difference
-        return op(x, axis, dtype, ddof, keepdims, where, mean is not None)
+        return op(x, axis, dtype, ddof, keepdims, counted, mean is not None, where)
 
     return function
 
