@@ -45,7 +45,7 @@ __all__ = [
 add = binary(np.add, lambda g: g, lambda g: g, cost=0.5, finite=True)
 subtract = binary(np.subtract, lambda g: g, lambda g: -g, cost=0.5, finite=True)
 multiply = binary(np.multiply, lambda g, y: g * y, lambda g, x: g * x, cost=1)
-divide = true_divide = binary(np.divide, lambda g, y: g / y, lambda g, y, out: out / y * g * -1)
+divide = true_divide = binary(np.divide, lambda g, y: g / y, lambda g, y, out: -(out / y * g))
 negative = unary(np.negative, lambda g: -g, cost=0.5, finite=True)
 positive = unary(np.positive, lambda g: g, cost=0, finite=True)
 reciprocal = unary(np.reciprocal, lambda g, out: -g * out * out)

@@ -53,3 +53,11 @@ def replaced(x: Array, places: Any, value: float) -> Array:
 def over_length(x: Any, length: Array) -> Array:
     """`x / length`, and 0 with all its derivatives at the kink where the length is 0."""
     return x / replaced(length, plain(length) == 0, np.inf)
+
+
+def widened(x: Any) -> Array:
+    """`x` in double precision at least, for a rule whose terms nearly cancel."""
+    if type(x) in NUMBERS:
+        x = np.asarray(x)
+    dtype = np.promote_types(x.dtype, np.float64)
+    return x if x.dtype == dtype else x.astype(dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def _logistic_values(x: Any) -> Any:
 
 
 # SciPy's expit, for rules that must not import SciPy.
-_logistic = primitive(
+_logistic: Callable[..., Array] = primitive(
     "logistic",
     _logistic_values,
     lambda g, x, out: _logistic(-x) * out * g,

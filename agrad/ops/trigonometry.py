@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,7 @@ def _sinc_derivative(x: Any, order: int) -> Any:
     return (np.pi**order * value).astype(x.dtype)
 
 
-_sinc = primitive(
+_sinc: Callable[..., Array] = primitive(
     "sinc",
     _sinc_derivative,
     lambda g, x, order: _sinc(x, order + 1) * g,
