@@ -34,7 +34,7 @@ def _ranks(lanes: Any, counts: Any, q: Any, method: str, value: Any) -> Any:
 def _formula(x: Array, q: Array, axis: Axis, method: str, skips_nans: bool, value: Any) -> Array:
     lanes, q = to_lanes(x, axis), q.reshape(-1)
     if not lanes.size:
-        return q[:, None] * 0 + lanes.sum(axis=1)
+        return np.broadcast_to(lanes.sum() + 0 * q.sum(), np.shape(value))
     missing = np.isnan(plain(lanes))
     counts = lanes.shape[1] - missing.sum(axis=1)
     if skips_nans:
@@ -81,6 +81,9 @@ def _quantile(
     value = numpys(plain(x), plain(q), axis, method=method, keepdims=keepdims, weights=weights)
     fraction = operand(q) / (100 if numpys in (np.percentile, np.nanpercentile) else 1)
     skips_nans = numpys in (np.nanquantile, np.nanpercentile)
+    if skips_nans and fraction.ndim > 1 and np.size(axis) != 1:  # type: ignore[arg-type]
+        # NumPy mixes up the axes of this result, so no gradient could be matched to it.
+        raise ValueError("over several axes, pass `q` as a vector, and reshape the result.")
     return _as_quantile(
         value, lambda: _formula(x, fraction, axis, method, skips_nans, value), x, fraction
     )

@@ -32,6 +32,8 @@ __all__ = ["amax", "amin", "max", "mean", "min", "prod", "ptp", "sum"]
 _FEW = 2048  # elements; up to here, filling a new array is quicker than `np.broadcast_to`
 _EXACT_COUNT = 2**24  # float32 holds every integer up to here
 
+_add_reduce: Callable[..., Any] = np.add.reduce
+
 
 def _sum_rule(g: Array, x_shape: Shape, axis: Axis) -> Array:
     if axis is not None:
@@ -45,7 +47,7 @@ def _sum_rule(g: Array, x_shape: Shape, axis: Axis) -> Array:
 
 def _mean_forward(x: Any, axis: Axis, dtype: Any, keepdims: bool) -> Any:
     if dtype is None and x.dtype.char in "fd" and x.ndim and 0 < x.size <= _EXACT_COUNT:
-        total = np.add.reduce(x, axis, None, None, keepdims)  # the same bits as x.mean(), sooner
+        total = _add_reduce(x, axis, None, None, keepdims)  # the same bits as x.mean(), sooner
         return total / (x.size // total.size)
     return x.mean(axis, dtype, keepdims=keepdims)
 
@@ -78,7 +80,7 @@ def _extreme_rule(g: Array, x: Array, out: Array, axis: Axis) -> Array:
     return np.where(chosen, g, 0)
 
 
-def reduction(
+def _reduction(
     name: str,
     reduce: Callable[..., Any],
     rule: Callable[..., Any],
@@ -93,8 +95,8 @@ def reduction(
     )
 
 
-_sum = reduction("sum", np.add.reduce, _sum_rule, cost=0)
-_prod = reduction("prod", np.multiply.reduce, _prod_rule, cost=8)
+_sum = _reduction("sum", _add_reduce, _sum_rule, cost=0)
+_prod = _reduction("prod", np.multiply.reduce, _prod_rule, cost=8)
 _mean = primitive("mean", _mean_forward, _mean_rule, cost=0)
 _mean_where = primitive(
     "mean",
@@ -104,7 +106,7 @@ _mean_where = primitive(
 )
 
 
-def selected(a: Operand, where: Any, otherwise: Operand) -> Array:
+def _selected(a: Operand, where: Any, otherwise: Operand) -> Array:
     """`a`, with `otherwise` for the elements that a reduction's `where=` leaves out."""
     x, mask = operand(a), as_mask(where)
     if mask is True:
@@ -142,7 +144,7 @@ def extreme(name: str, ufunc: np.ufunc) -> Callable[..., Array]:
         _, chosen, share = shares(g, x, initial, out, axis, where)
         return np.where(chosen, share, 0)
 
-    simple = reduction(name, ufunc.reduce, _extreme_rule, cost=3)
+    simple = _reduction(name, ufunc.reduce, _extreme_rule, cost=3)
     from_initial = primitive(name, forward, x_rule, initial_rule, cost=4)
 
     def function(a: Operand, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Array:
@@ -171,7 +173,7 @@ def sum(
     where: Operand = True,
 ) -> Array:
     """The sum of the elements over `axis`."""
-    total = _sum(a if where is True else selected(a, where, 0), axis, dtype, keepdims)
+    total = _sum(a if where is True else _selected(a, where, 0), axis, dtype, keepdims)
     return total if initial is None else total + as_initial(initial, total.dtype)
 
 
@@ -189,7 +191,7 @@ def prod(
 
     Derivatives of every order hold with any number of zeros.
     """
-    x = selected(a, where, 1)
+    x = _selected(a, where, 1)
     if initial is None:
         return _prod(x, axis, dtype, keepdims)
     # It leads each lane, as in NumPy: a small `initial` may be what keeps the product finite.

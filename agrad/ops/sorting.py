@@ -1,6 +1,6 @@
 """Putting elements in order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ def _rule(g: Array, x: Array, out: Array, axis: int) -> Array:
     return _carry(g, plain(out), plain(x), axis)
 
 
-_carry = primitive(
+_carry: Callable[..., Array] = primitive(
     "unsort",
     lambda x, source, target, axis: _carry_forward(x, source, target, axis),
     lambda g, source, target, axis: _carry(g, target, source, axis),

@@ -2,7 +2,6 @@ import numpy as np
 
 from tests.ops.table import Arg, Row
 
-
 FOLDED = ["add", "subtract", "multiply", "divide", "maximum", "fmin", "hypot"]
 FOLDED += ["logaddexp", "logaddexp2"]
 MASK = np.array([[True, False, True], [False, False, True]])
