@@ -22,6 +22,7 @@ __all__ = [
     "full",
     "full_like",
     "linspace",
+    "logspace",
     "meshgrid",
     "ones",
     "ones_like",
@@ -81,7 +82,6 @@ def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: Device
 @implements(np.copy)
 def copy(a: Operand, order: Order = "K", subok: bool = False) -> Array:
     """The same values, to be changed on their own. The gradient flows back to the original."""
-    refuse_subok(subok, False)
     return _copy(a, order)
 
 
@@ -183,7 +183,7 @@ def zeros_like(
 ) -> Array:
     """A tensor of zeros shaped like `a`, which recorded values can be assigned into."""
     _check_device(device)
-    refuse_subok(subok, True)
+    refuse_subok(subok)
     return wrap(numeric_array(np.zeros_like(plain(operand(a)), dtype, order, shape=shape)))
 
 
@@ -228,7 +228,7 @@ def full_like(
     device: Device = None,
 ) -> Array:
     """A tensor shaped like `a`, filled with a value, which may be a tensor."""
-    refuse_subok(subok, True)
+    refuse_subok(subok)
     model = np.empty_like(plain(operand(a)), dtype, order, shape=shape)
     layout: Any = "F" if np.isfortran(model) else "C"
     return full(model.shape, fill_value, model.dtype, layout, device=device)
@@ -264,6 +264,25 @@ def linspace(
     return samples, (last.astype(common) - first.astype(common)) / gaps if gaps > 0 else np.nan
 
 
+@implements(np.logspace)
+def logspace(
+    start: Operand,
+    stop: Operand,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Operand = 10.0,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> Array:
+    """Powers of `base` with evenly spaced exponents."""
+    root: Any = base if type(base) in NUMBERS else operand(base)
+    exponents = linspace(start, stop, num, endpoint)
+    missing = max(np.ndim(root) + 1 - exponents.ndim, 0)
+    exponents = np.expand_dims(exponents, tuple(range(1, 1 + missing)))
+    samples = np.moveaxis(np.power(root, exponents), 0, axis)
+    return samples.astype(samples.dtype if dtype is None else dtype)
+
+
 @implements_many(np.meshgrid)
 def meshgrid(
     *xi: Operand, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
@@ -287,12 +306,17 @@ def _as_tensor(make: Callable[..., Any]) -> Callable[..., Any]:
     def made(*args: Any, **kwargs: Any) -> Array:
         what = f"an argument of `{make.__name__}`"
         settings = {name: constant(value, what) for name, value in kwargs.items()}
-        return wrap(numeric_array(make(*constant(args, what), **settings)))
+        return array(make(*constant(args, what), **settings))
 
     return made
 
 
 # NumPy sends these here when they are given `like=t`.
 DISPATCH[np.empty] = zeros
-for _make in (np.arange, np.eye, np.identity, np.tri):
+DISPATCH[np.ascontiguousarray] = lambda a, dtype=None: np.atleast_1d(asarray(a, dtype, "C"))
+DISPATCH[np.asfortranarray] = lambda a, dtype=None: np.atleast_1d(asarray(a, dtype, "F"))
+for _make in (
+    *(np.arange, np.eye, np.identity, np.tri, np.require, np.loadtxt, np.genfromtxt),
+    *(np.frombuffer, np.fromfile, np.fromfunction, np.fromiter, np.fromstring),
+):
     DISPATCH[_make] = _as_tensor(_make)

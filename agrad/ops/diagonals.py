@@ -1,6 +1,7 @@
 """Diagonals and triangles."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,13 @@ _diagonal = primitive(
     lambda g, x_shape, where: _embed(g, x_shape, where),
     holomorphic=False,
 )
-_embed = primitive(
+_embed: Callable[..., Array] = primitive(
     "diag", _embed_forward, lambda g, where: _diagonal(g, where), cost=0, holomorphic=False
 )
-_tril = primitive(
+_tril: Callable[..., Array] = primitive(
     "tril", lambda x, k: np.tril(x, k), lambda g, k: _tril(g, k), cost=2, holomorphic=False
 )
-_triu = primitive(
+_triu: Callable[..., Array] = primitive(
     "triu", lambda x, k: np.triu(x, k), lambda g, k: _triu(g, k), cost=2, holomorphic=False
 )
 

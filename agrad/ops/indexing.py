@@ -1,6 +1,6 @@
 """Reading and writing elements by index."""
 
-import weakref
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -9,15 +9,16 @@ from numpy.lib.array_utils import normalize_axis_index
 from agrad.errors import NotDifferentiableError
 from agrad.graph import costs
 from agrad.graph.node import Shape
-from agrad.graph.value import Value, View, base_of, is_recorded, plain
+from agrad.graph.value import Value, is_recorded, plain
 from agrad.ops.declare import implements, primitive
 from agrad.ops.keys import Key as Key
 from agrad.ops.keys import add_at, along, last_writes, may_repeat
 from agrad.ops.keys import as_key as as_key
 from agrad.ops.keys import is_basic as is_basic
 from agrad.ops.operands import NUMBERS, Array, Operand, constant, operand
+from agrad.ops.views import view
 
-__all__ = ["compress", "extract", "take", "take_along_axis"]
+__all__ = ["choose", "compress", "extract", "take", "take_along_axis"]
 
 _INDEXED = 5  # cheap passes that reaching an element through an index array is worth
 
@@ -43,12 +44,11 @@ def _unslice_forward(values: Any, shape: Shape, key: Key) -> Any:
     return out
 
 
-_slice = primitive(
-    "getitem",
-    lambda x, key: x[key],
-    lambda g, x_shape, key: _unslice(g, x_shape, key),
-    holomorphic=False,
-)
+def _slice_rule(g: Array, x_shape: Shape, key: Key) -> Array:
+    return (_unslice if isinstance(g, Value) else _unslice_forward)(g, x_shape, key)
+
+
+_slice = view("getitem", lambda x, key: x[key], _slice_rule, cost=1, keyed=True)
 _unslice = primitive("scatter", _unslice_forward, lambda g, key: g[key], cost=0, holomorphic=False)
 _gather = primitive(
     "getitem",
@@ -58,14 +58,14 @@ _gather = primitive(
     holomorphic=False,
 )
 # scatter(values, shape, key) is the transpose of `x[key]`: zeros, with `values` added at `key`.
-scatter = primitive(
+scatter: Callable[..., Array] = primitive(
     "scatter",
     lambda values, shape, key: add_at(shape, key, values),
     lambda g, key: g[key],
     cost=lambda values: _INDEXED * values.size * costs.ELEMENT,
     holomorphic=False,
 )
-_put = primitive(
+_put: Callable[..., Array] = primitive(
     "setitem",
     _put_forward,
     lambda g, key: _put(g, np.zeros((), g.dtype), key),
@@ -81,21 +81,10 @@ def _entries(index: Any) -> int:
 
 def getitem(x: Array, index: Any) -> Array:
     """`x[index]`."""
+    if type(index) is int:
+        return _slice(x, (index,))
     key = as_key(index)
-    if not is_basic(key):
-        return _gather(x, key)
-    result = _slice(x, key)
-    if isinstance(result, Value) and base_of(result) is x:
-        result._view = View(weakref.ref(x), key)
-    return result
-
-
-def mark_view(result: Array, x: Array, key: Key | None = None) -> Array:
-    """Say that NumPy would have made `result` a view of `x`: `x[key]`, if there is a key."""
-    if isinstance(x, Value):
-        base = base_of(x)
-        result._view = View(weakref.ref(x), key) if base is None else View(weakref.ref(base))
-    return result
+    return _slice(x, key) if is_basic(key) else _gather(x, key)
 
 
 def with_item(x: Array, index: Any, value: Operand) -> Array:
@@ -153,6 +142,19 @@ def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Ar
     key = list(np.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True))
     key[axis] = places
     return _gather(x, tuple(key))
+
+
+@implements(np.choose)
+def choose(
+    a: Operand, choices: Iterable[Operand], *, mode: Literal["raise", "wrap", "clip"] = "raise"
+) -> Array:
+    """Take each element from the choice that `a` names."""
+    given: list[Any] = [x if type(x) in NUMBERS else operand(x) for x in choices]
+    dtype = np.result_type(*map(plain, given))
+    which = np.choose(constant(a, "`a`"), np.arange(len(given)), mode=mode)
+    which, *options = np.broadcast_arrays(which, *map(operand, given))
+    stacked = np.stack(options, dtype=dtype, casting="unsafe")
+    return _gather(stacked, as_key((which, *np.indices(which.shape, sparse=True))))
 
 
 @implements(np.compress)

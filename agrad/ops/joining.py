@@ -1,8 +1,9 @@
 """Joining and splitting."""
 
 import itertools
+import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -13,12 +14,14 @@ from agrad.graph import costs
 from agrad.graph.node import Shape
 from agrad.graph.value import plain
 from agrad.ops.declare import implements, implements_many, primitive
-from agrad.ops.indexing import getitem, mark_view
+from agrad.ops.indexing import getitem
 from agrad.ops.keys import along
 from agrad.ops.operands import Array, Operand, constant, operand
+from agrad.ops.views import mark_view
 
 __all__ = [
     "append",
+    "apply_along_axis",
     "array_split",
     "block",
     "column_stack",
@@ -255,3 +258,20 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Array, ...]:
     if a.ndim == 1:  # NumPy gives scalars, which are no views
         return parts
     return tuple(mark_view(part, a, along(axis, i)) for i, part in enumerate(parts))
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(
+    func1d: Callable[..., Operand], axis: int, arr: Operand, *args: Any, **kwargs: Any
+) -> Array:
+    """Call a function on each line along an axis. The results are promoted to one dtype."""
+    x = operand(arr)
+    axis = normalize_axis_index(axis, x.ndim)
+    others = x.shape[:axis] + x.shape[axis + 1 :]
+    if 0 in others:
+        raise ValueError(f"shape {x.shape} has no lines along axis {axis} to apply a function to.")
+    lines = unstack(np.moveaxis(x, axis, -1).reshape(math.prod(others), x.shape[axis]))
+    results = stack([func1d(line, *args, **kwargs) for line in lines])
+    added = results.shape[1:]
+    moved = range(-len(added), 0), range(axis, axis + len(added))
+    return np.moveaxis(results.reshape(others + added), *moved)

@@ -29,8 +29,8 @@ def as_key(index: Any) -> Key:
 def _entry(index: Any) -> Any:
     kind = type(index)
     if kind is slice:
-        bounds = index.start, index.stop, index.step
-        if _BOUNDS.issuperset(map(type, bounds)):
+        bounds = start, stop, step = index.start, index.stop, index.step
+        if type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS:
             return index
         return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
     if kind in _BASIC:
@@ -81,8 +81,9 @@ def add_at(shape: Shape, key: Key, values: Any) -> NDArray[Any]:
     width = math.prod(shape[leading:])
     rows, values, flat = rows.reshape(-1, 1), values.reshape(-1, width), out.reshape(-1)
     if width >= _CHUNK:
+        table = flat.reshape(-1, width)
         for row, part in zip(rows.flat, values, strict=True):
-            flat[row * width : (row + 1) * width] += part
+            table[row] += part
         return out
     columns, step = np.arange(width), _CHUNK // width
     for start in range(0, len(rows), step):
@@ -112,7 +113,9 @@ def _rows(shape: Shape, key: Key, size: int) -> tuple[NDArray[np.intp], int]:
         key = key[:-1]
     leading = len(shape) if any(entry is ... for entry in key) else sum(map(_axes_used, key))
     grid = shape[:leading]
-    if leading == 1 or math.prod(grid) * math.prod(shape[leading:]) <= 4 * size:
+    if leading == len(key) == 1:  # a lookup: negative rows count from the end, flat ones too
+        return key[0].astype(np.intp, copy=False), leading
+    if math.prod(shape) <= 4 * size:
         return np.arange(math.prod(grid)).reshape(grid)[key], leading
     picked = [np.broadcast_to(line, grid)[key] for line in np.indices(grid, sparse=True)]
     return np.asarray(np.ravel_multi_index(picked, grid)), leading

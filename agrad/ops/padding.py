@@ -66,7 +66,7 @@ def pad(
         mode = "constant"
     if not any(map(is_recorded, given)):
         settings = {key: constant(value, f"`{key}`") for key, value in kwargs.items()}
-        return wrap(np.pad(plain(x), widths or 0, mode, **settings))  # type: ignore[arg-type]
+        return wrap(np.pad(plain(x), widths or 0, mode, **settings))  # type: ignore[call-overload]
     if callable(mode):
         raise NotDifferentiableError(
             "agrad cannot differentiate `pad` with a function as its mode. Use a named mode, or "
@@ -76,7 +76,7 @@ def pad(
         raise ValueError(f"the mode must be one of {sorted(_OPTIONS)}, not {mode!r}.")
     if unknown := kwargs.keys() - _OPTIONS[mode].keys():
         raise ValueError(f"the mode {mode!r} takes no keyword {sorted(unknown)}.")
-    option = next(iter((_OPTIONS[mode] | kwargs).values()), None)
+    option: Any = next(iter((_OPTIONS[mode] | kwargs).values()), None)
     if mode in ("constant", "linear_ramp"):
         storable(option, x.dtype)
     if mode == "constant" and not any(map(is_recorded, given[1:])) and x.ndim:

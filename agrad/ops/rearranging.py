@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -57,13 +57,13 @@ _repeat = primitive(
     "repeat", lambda x, count, axis: x.repeat(count, axis), _repeat_rule, cost=2, holomorphic=False
 )
 _tile = primitive("tile", lambda x, reps: np.tile(x, reps), _tile_rule, cost=2, holomorphic=False)
-_roll = primitive(
+_roll: Callable[..., Array] = primitive(
     "roll",
     lambda x, shift, axis: np.roll(x, shift, axis),
     lambda g, shift, axis: _roll(g, tuple(-n for n in shift), axis),
     holomorphic=False,
 )
-_flip = primitive(
+_flip: Callable[..., Array] = primitive(
     "flip",
     lambda x, axes: np.flip(x, axes),
     lambda g, axes: _flip(g, axes),
@@ -81,7 +81,7 @@ def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Array:
     """Repeat each element, all as often or each by its own count."""
     x, axis = axis_or_flat(a, axis)
     counts = constant(repeats, "`repeats`")
-    if isinstance(counts, int | np.integer):
+    if isinstance(counts, int | np.integer) and counts >= 0:
         return _repeat(x, int(counts), axis)
     return x[along(axis, np.arange(x.shape[axis]).repeat(counts))]
 

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from agrad.graph.value import plain
 from agrad.ops.declare import implements, implements_many, primitive
 from agrad.ops.operands import Array, Axis, Operand, operand
+from agrad.ops.views import view
 
 __all__ = [
     "atleast_1d",
@@ -37,29 +38,27 @@ def _inverse(axes: tuple[int, ...] | None) -> tuple[int, ...] | None:
 
 
 # Its rule copies a gradient that is not contiguous, so it does not cost 0 as the other views do.
-_reshape = primitive(
+_reshape = view(
     "reshape",
     lambda x, shape: x.reshape(shape),
     lambda g, x_shape: g.reshape(x_shape),
     cost=0.25,
-    holomorphic=False,
 )
-_transpose = primitive(
+_transpose = view(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda g, axes: g.transpose(_inverse(axes)),
     cost=0,
-    holomorphic=False,
 )
 _broadcast_to = primitive(
     "broadcast_to", lambda x, shape: np.broadcast_to(x, shape), lambda g: g, holomorphic=False
 )
 
 
-def refuse_subok(subok: bool, default: bool) -> None:
-    """A result is a tensor whatever `subok` says, so only NumPy's default is accepted."""
-    if subok != default:
-        raise TypeError(f"subok={subok} is not supported: the result is a Tensor. Leave it out.")
+def refuse_subok(subok: bool) -> None:
+    """Tensors always pass through. Where that is NumPy's default, False asks for a plain array."""
+    if not subok:
+        raise TypeError("subok=False cannot make the result a plain array. Pass t.numpy() for one.")
 
 
 @implements(np.reshape)
@@ -119,7 +118,7 @@ def transpose(a: Operand, axes: Sequence[int] | None = None) -> Array:
     """Permute the axes, or reverse them."""
     if axes is None:
         return _transpose(a, None)
-    given: Any = axes if np.iterable(axes) else (axes,)
+    given: Any = axes if type(axes) is tuple or np.iterable(axes) else (axes,)
     return _transpose(a, tuple(map(operator.index, given)))
 
 
@@ -170,14 +169,12 @@ def rollaxis(a: Operand, axis: int, start: int = 0) -> Array:
 @implements(np.broadcast_to)
 def broadcast_to(array: Operand, shape: int | Sequence[int], subok: bool = False) -> Array:
     """Repeat along new axes and axes of length 1."""
-    refuse_subok(subok, False)
     return _broadcast_to(array, shape)
 
 
 @implements_many(np.broadcast_arrays)
 def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[Array, ...]:
     """Broadcast the arguments against each other."""
-    refuse_subok(subok, False)
     arrays = [operand(x) for x in args]
     shape = np.broadcast_shapes(*(x.shape for x in arrays))
     return tuple(x if x.shape == shape else _broadcast_to(x, shape) for x in arrays)

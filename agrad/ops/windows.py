@@ -1,19 +1,17 @@
 """Sliding windows, and their transpose, which adds overlapping windows up."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib import stride_tricks
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from agrad.graph.value import Value
 from agrad.ops.declare import implements, primitive
-from agrad.ops.indexing import mark_view
 from agrad.ops.keys import along
 from agrad.ops.operands import Array, Operand, operand
-from agrad.ops.shapes import refuse_subok
+from agrad.ops.views import mark_view
 
 
 def _overlap_add_forward(windows: Any, axes: tuple[int, ...]) -> Any:
@@ -37,7 +35,7 @@ _windows = primitive(
     cost=2,
     holomorphic=False,
 )
-_overlap_add = primitive(
+_overlap_add: Callable[..., Array] = primitive(
     "overlap_add",
     lambda windows, widths, axes: _overlap_add_forward(windows, axes),
     lambda g, widths, axes: _windows(g, widths, axes),
@@ -56,11 +54,10 @@ def sliding_window_view(
     writeable: bool = False,
 ) -> Array:
     """Every window of a given shape, along new last axes."""
-    refuse_subok(subok, False)
     if writeable:
         raise ValueError("the windows of a tensor cannot be written. Assign to the tensor itself.")
     a = operand(x)
     given: Any = window_shape if np.iterable(window_shape) else (window_shape,)
     axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim, "axis", True)
     result = _windows(a, tuple(map(operator.index, given)), axes)
-    return mark_view(result, a) if isinstance(result, Value) else result
+    return mark_view(result, a)

@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike, NDArray
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import Result, Value, is_recorded, wrap
 
-
 _USUAL_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))  # which repr leaves out
 _OWN_SLOTS = frozenset({"_data", "_leaf", "_node", "_view"})
 
@@ -96,9 +95,9 @@ class Conversion(Value):
         tensor = cast("Result", self)
         if is_recorded(tensor) and not tensor.is_leaf:
             raise NotDifferentiableError(
-                "this tensor was computed from others that require grad, and a pickle or a deep "
-                "copy would lose its graph. Use t.detach() for its values alone, or t.copy() for "
-                "a copy that stays connected."
+                "a pickle or a deep copy would lose the graph of a computed tensor (or of a .grad "
+                "after create_graph=True). Use t.detach() for its values alone, or t.copy() for a "
+                "copy that stays connected."
             )
         return {
             "data": self._data,

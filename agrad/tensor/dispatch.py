@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import inspect
 import sys
 from collections.abc import Callable, Collection
 from typing import Any
@@ -11,11 +13,11 @@ import numpy as np
 
 from agrad.graph.value import Result, Value, plain
 from agrad.ops.declare import DISPATCH
+from agrad.ops.indexing import with_item
 from agrad.ops.operands import NUMBERS, operand
+from agrad.ops.shapes import refuse_subok
 from agrad.tensor import outputs
-from agrad.tensor.fallback import is_constant, on_arrays
-
-_GUFUNC_KEYWORDS = frozenset({"axes", "axis", "keepdims"})
+from agrad.tensor.fallback import CONSTANT, is_constant, on_arrays
 
 
 class Dispatch(Value):
@@ -31,6 +33,9 @@ class Dispatch(Value):
     def __array_function__(
         self, func: Any, types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        if len(args) > 2 and (names := _from_out(func, len(args))):
+            kwargs = dict(zip(names, args[-len(names) :], strict=True), **kwargs)
+            args = args[: -len(names)]
         if "out" in kwargs:
             settings = dict(kwargs)
             out = settings.pop("out")
@@ -42,7 +47,7 @@ class Dispatch(Value):
                 out, lambda: self.__array_function__(func, types, args, settings)
             )
         function = DISPATCH.get(func)
-        if function is not None and not (func is np.where and len(args) == 1):
+        if function is not None:
             return function(*args, **kwargs)
         if func in outputs.WRITERS:
             return outputs.write(func, args, kwargs)
@@ -54,6 +59,17 @@ def call(func: Callable[..., Any], /, *args: Any, **keywords: Any) -> Result:
     given = {name: value for name, value in keywords.items() if value is not None}
     result: Result = func(*args, **given)
     return result
+
+
+@functools.cache
+def _from_out(func: Any, count: int) -> tuple[str, ...]:
+    """The names of those among `count` positional arguments that come from `out` on."""
+    try:
+        parameters = inspect.signature(func).parameters.values()
+    except ValueError:  # before NumPy 2.4, functions written in C have no signature
+        return ()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return tuple(names[names.index("out") : count]) if "out" in names else ()
 
 
 def _name(func: Any) -> str:
@@ -76,49 +92,48 @@ def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[s
         return outputs.into_tensor(targets[0], lambda: _ufunc(ufunc, method, inputs, kwargs))
 
     function = _ours(ufunc, method)
-    if function is None and method == "outer" and _ours(ufunc, "__call__"):
-        x, y = map(operand, inputs)
-        return _ufunc(ufunc, "__call__", (x.reshape(x.shape + (1,) * y.ndim), y), kwargs)
     if function is None:
         harmless = is_constant(ufunc, inputs, method)
         return on_arrays(getattr(ufunc, method), name, inputs, kwargs, harmless)
     if method in ("__call__", "outer"):
-        return _with_keywords(function, getattr(ufunc, method), name, inputs, kwargs)
+        return _with_keywords(ufunc, function, inputs, kwargs)
     return function(*inputs, **kwargs)
 
 
 def _ours(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
-    if "scipy.special" in sys.modules and "agrad.ops.special" not in sys.modules:
-        importlib.import_module("agrad.ops.special")
-    return DISPATCH.get(ufunc if method == "__call__" else (ufunc, method))
+    target = ufunc if method == "__call__" else (ufunc, method)
+    if target not in DISPATCH and ufunc not in CONSTANT and "scipy.special" in sys.modules:
+        importlib.import_module("agrad.ops.special")  # waits, if another thread is importing it
+    return DISPATCH.get(target)
 
 
 def _with_keywords(
-    ours: Callable[..., Any],
-    numpys: Callable[..., Any],
-    name: str,
-    inputs: tuple[Any, ...],
-    kwargs: dict[str, Any],
+    ufunc: np.ufunc, ours: Callable[..., Any], inputs: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    """Our ufuncs take `dtype`. The keywords that every ufunc shares are dealt with here."""
-    defaults = {"casting": "same_kind", "order": "K", "subok": True, "where": True}
-    settings = {
-        key: value
-        for key, value in kwargs.items()
-        if not (key in defaults and type(value) in (str, bool) and value == defaults[key])
-    }
-    unusual = sorted(settings.keys() - _GUFUNC_KEYWORDS - {"dtype"})
-    if not unusual:
-        return ours(*inputs, **settings)
-    return on_arrays(numpys, f"{name}(..., {unusual[0]}=...)", inputs, kwargs)
+    """Our ufuncs take `dtype`. The other keywords that all ufuncs share are dealt with here."""
+    settings = dict(kwargs)
+    refuse_subok(settings.pop("subok", True))
+    order = settings.pop("order", None) or "K"
+    for key in ("signature", "where"):
+        if settings.pop(key, True) is not True:
+            raise TypeError(
+                f"`{ufunc.__name__}` does not support `{key}=` here. Choose the type with dtype=, "
+                "and elements with np.where."
+            )
+    if (casting := settings.pop("casting", None)) is not None:
+        given = [type(x) if type(x) in (int, float, complex) else operand(x).dtype for x in inputs]
+        signature = (None,) * ufunc.nin + (settings.get("dtype"),) * ufunc.nout
+        ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature, casting=casting)
+    result = ours(*inputs, **settings)
+    if order == "K":
+        return result
+    return tuple(x.copy(order) for x in result) if ufunc.nout > 1 else result.copy(order)
 
 
 def _elementwise_into(ufunc: np.ufunc, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call with `where=`, or with a tensor as `out=`."""
     (out,), where = kwargs.pop("out", (None,)), kwargs.pop("where", True)
     casting = kwargs.get("casting", "same_kind")
-    if casting == "unsafe" and kwargs.get("dtype") is None:
-        del kwargs["casting"]  # it is about the output alone
     if where is True:
         if out is None:
             return _ufunc(ufunc, "__call__", inputs, kwargs)
@@ -135,8 +150,9 @@ def _elementwise_into(ufunc: np.ufunc, inputs: tuple[Any, ...], kwargs: dict[str
     mask = np.broadcast_to(mask, np.broadcast_shapes(*shapes))
     chosen = [x if type(x) in NUMBERS else np.broadcast_to(x, mask.shape)[mask] for x in operands]
     values = _ufunc(ufunc, "__call__", tuple(chosen), kwargs)
-    if out is None:
-        out = np.zeros_like(values, shape=mask.shape)
+    if out is None:  # NumPy leaves the other elements as it finds them in memory
+        return with_item(np.zeros(mask.shape, values.dtype), mask, values)
+    if out.shape != mask.shape:
+        raise ValueError(f"`out` has shape {out.shape}, but the result {mask.shape}.")
     outputs.check_cast(values.dtype, out.dtype, casting)
-    out[mask] = values
-    return out
+    return outputs.update(out, lambda current: with_item(current, mask, values))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -47,6 +47,10 @@ class ElementMethods(Value):
     def compress(self, condition: Operand, axis: int | None = None, out: Any = None) -> Result:
         """Keep the slices along an axis where a condition holds."""
         return call(np.compress, condition, self, axis, out=out)
+
+    def choose(self, choices: Iterable[Operand], out: Any = None, mode: Mode = "raise") -> Result:
+        """Take each element from the choice that this tensor names."""
+        return call(np.choose, self, choices, out=out, mode=mode)
 
     def repeat(self, repeats: Operand, axis: int | None = None) -> Result:
         """Repeat each element."""
@@ -111,7 +115,7 @@ class Flat:
         return int(self._tensor.size)
 
     def __iter__(self) -> Iterator[Result]:
-        return iter(self._tensor.flatten())
+        yield from self._tensor.flatten()
 
     def __getitem__(self, index: Any) -> Result:
         result: Result = self._tensor.flatten()[index]

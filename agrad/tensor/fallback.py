@@ -1,4 +1,4 @@
-"""The NumPy functions that have no op: they run on plain arrays, unless a gradient would be lost."""
+"""NumPy functions that have no op: they run on plain arrays, unless a gradient would be lost."""
 
 from __future__ import annotations
 
@@ -37,8 +37,6 @@ CONSTANT: frozenset[Any] = frozenset(
 
 def is_constant(func: Any, args: tuple[Any, ...], method: str = "__call__") -> bool:
     """Whether this call's result is constant almost everywhere."""
-    if func is np.where:
-        return len(args) == 1
     if func is np.sign:  # of a complex number it is z / |z|
         return not np.iscomplexobj(plain(operand(args[0])))
     if func in (np.heaviside, np.floor_divide) and method not in ("__call__", "outer"):

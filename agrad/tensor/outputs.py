@@ -52,10 +52,12 @@ def into_tensor(
             raise ValueError(f"`out` has shape {current.shape}, but the result {result.shape}.")
         return storable(result, current.dtype).astype(current.dtype)
 
-    return _update(out, fitted)
+    return update(out, fitted)
 
 
-def _update(target: Any, change: Callable[[Any], Any]) -> Any:
+def update(target: Any, change: Callable[[Any], Any]) -> Any:
+    """Give a tensor the value `change(tensor)`. A slice changes its base, as under `+=`."""
+
     def changed(current: Any, _: None) -> Any:
         result = change(current)
         return result if isinstance(result, Value) else wrap(result)
@@ -98,7 +100,7 @@ def write(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     on_arrays(func, func.__name__, (sources, *places, numbers, *rest), settings, harmless=True)
     written = sources >= 0
     picked = values.reshape(-1)[sources[written]]
-    _update(target, lambda current: with_item(current, written, picked))
+    update(target, lambda current: with_item(current, written, picked))
 
 
 def at(ufunc: np.ufunc, target: Any, index: Any, *others: Any) -> None:
@@ -118,4 +120,4 @@ def at(ufunc: np.ufunc, target: Any, index: Any, *others: Any) -> None:
         on_arrays(ufunc.at, name, (result, key, *others), {})
         return result
 
-    _update(target, accumulated)
+    update(target, accumulated)

@@ -77,7 +77,7 @@ class ShapeMethods(Value):
         copy: bool = True,
     ) -> Result:
         """Cast to `dtype`. Integers and booleans have no gradient."""
-        shapes.refuse_subok(subok, True)
+        shapes.refuse_subok(subok)
         data = self._data
         if not copy and data.dtype == dtype and data.astype(dtype, order, copy=False) is data:
             return cast("Result", self)
