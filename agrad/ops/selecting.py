@@ -137,6 +137,10 @@ def clip(
     if not any(map(is_recorded, (x, low, high))):
         # NumPy's own also takes bounds that an integer dtype cannot hold.
         return np.clip(plain(x), plain(low), plain(high), dtype=dtype)
+    if dtype is None and low is not None and high is not None:
+        # All three promote at once, which is not the same as two at a time.
+        common = np.result_type(plain(x), plain(low), plain(high))
+        x = x if x.dtype == common else x.astype(common)
     if low is not None:
         x = maximum(x, low, dtype=dtype)
     if high is not None:
@@ -148,9 +152,8 @@ def _nan_to_num_rule(g: Array, x: Array) -> Array:
     values = plain(x)
     if values.dtype.kind != "c":
         return masked(g, np.isfinite(values))
-    return _nan_to_num_rule(np.real(g), values.real) + 1j * _nan_to_num_rule(
-        np.imag(g), values.imag
-    )
+    real = masked(np.real(g), np.isfinite(values.real))
+    return real + masked(np.imag(g), np.isfinite(values.imag)) * 1j
 
 
 _nan_to_num = primitive(

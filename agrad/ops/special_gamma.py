@@ -53,7 +53,7 @@ def _digamma_rule(g: Array, x: Array) -> Array:
 
 
 def _rgamma_rule(g: Array, x: Array, out: Array) -> Array:
-    left = plain(x).real <= 0
+    left = plain(x).real < 0.5
     if not left.any():
         return -out * special.psi(x) * g
     # At the poles of gamma that would be 0 * inf. The reflection formula has no pole there.

@@ -51,7 +51,7 @@ def _xlog1py_rule(g: Array, x: Array, y: Any) -> Array:
 
 def _ratio(x: Any, y: Array) -> Array:
     """`x / y`, and 0 for 0 / 0."""
-    return repair_zeros(x, x / y)
+    return repair_zeros(x, np.divide(x, y))
 
 
 def _log_ratio(g: Array, x: Any, y: Any) -> Array:

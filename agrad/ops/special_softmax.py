@@ -72,6 +72,19 @@ def _spread(g: Array, terms: Array, summed: Array, axis: Axis) -> Array:
     return _unused_as_zero(g, terms * (g / total), axis)
 
 
+def _logsumexp_values(a: Any, axis: Axis, keepdims: bool) -> Any:
+    """The usual case directly, since SciPy's checks cost far more than a small array's sum."""
+    if a.dtype.char in "fd" and a.size:
+        top = a.max(axis, keepdims=True)
+        if np.isfinite(top).all():
+            # Leaving one of the largest terms to log1p keeps the others from being rounded away.
+            is_top = a == top
+            rest = (np.exp(a - top) - is_top).sum(axis, keepdims=True)
+            out = np.log1p(rest + (is_top.sum(axis, a.dtype, keepdims=True) - 1)) + top
+            return out if keepdims else out.squeeze(axis)
+    return special.logsumexp(a, axis, keepdims=keepdims)
+
+
 def _logsumexp_rule(g: Array, a: Array, axis: Axis) -> Array:
     terms = _exponentials(a, plain(a), axis)
     if terms.dtype == np.float16:  # which cannot count far enough
@@ -106,9 +119,9 @@ def _weighted_values(a: Any, b: Any, axis: Axis, keepdims: bool, magnitude: bool
 
 _logsumexp = primitive(
     "logsumexp",
-    lambda a, axis, keepdims: special.logsumexp(a, axis, keepdims=keepdims),
+    _logsumexp_values,
     _logsumexp_rule,
-    cost=8,
+    cost=12,
 )
 _weighted = primitive(
     "logsumexp",
@@ -117,6 +130,13 @@ _weighted = primitive(
     _weight_rule,
     cost=lambda a, b: 15.0 * np.broadcast(a, b).size,
 )
+
+
+def _beside(x: Any, other: Any) -> Array:
+    """`x` as an operand. A Python number takes the other's dtype, as it does in SciPy."""
+    if type(x) in NUMBERS:
+        return np.asarray(x, np.result_type(x, operand(other).dtype))
+    return operand(x)
 
 
 @overload
@@ -153,15 +173,12 @@ def logsumexp(
     >>> x.grad.tolist()
     [0.5, 0.5]
     """
-    x = operand(a)
+    x = operand(a) if b is None else _beside(a, b)
     if not x.ndim:
         x = x.reshape(1)
     if b is None and not return_sign:
         return as_tensors(_logsumexp(x, axis, keepdims))
-    weights: Any = 1 if b is None else b
-    if type(weights) in NUMBERS:
-        weights = np.asarray(weights, np.result_type(x.dtype, weights))
-    weights = operand(weights)
+    weights = _beside(1 if b is None else b, x)
     if not return_sign:
         return as_tensors(_weighted(x, weights, axis, keepdims, False))
     if "c" in (x.dtype.kind, weights.dtype.kind):
