@@ -129,8 +129,7 @@ def _small_product(a: Array, b: Array) -> Array:
         return matmul(a, b)
     if a.size == 1 or b.size == 1:
         return a * b  # np.dot takes these for scalars, and then gives 0 for 0 * nan
-    with fence():
-        return a.dot(b)
+    return a.dot(b)  # the engine holds the fence around rules
 
 
 # The same op for two small real matrices, recorded by `matmul` itself.
