@@ -211,7 +211,7 @@ def svd(
     x = operand(a)
     if not is_recorded(x):
         with fence():
-            found: Any = np.linalg.svd(plain(x), full_matrices, compute_uv, hermitian)
+            found = np.linalg.svd(plain(x), full_matrices, compute_uv, hermitian)  # type: ignore[call-overload]
         return SVDResult(*found) if compute_uv else found
     factors = _hermitian_svd(x) if hermitian else _svd(x, full_matrices and compute_uv)
     return SVDResult(*factors) if compute_uv else factors[1]
