@@ -41,7 +41,7 @@ def _scores(q: Array, k: Array, bias: Array, settings: _Settings) -> Array:
     elif bias.ndim or bias:
         scores += bias
     if settings.causal:
-        seen = np.tri(*scores.shape[-2:], dtype=bool)
+        seen = np.tri(scores.shape[-2], scores.shape[-1], dtype=np.bool_)
         if not isinstance(scores, np.ndarray):
             return np.where(seen, scores, -np.inf)
         np.copyto(scores, -np.inf, where=~seen)
