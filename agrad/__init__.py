@@ -1,7 +1,7 @@
 """Autodiff for NumPy whose backward pass is awaited."""
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from agrad.autograd.calls import backward as backward
 from agrad.autograd.calls import backward_sync as backward_sync
@@ -14,9 +14,10 @@ from agrad.autograd.function import Function as Function
 from agrad.autograd.function import FunctionContext as FunctionContext
 from agrad.autograd.threads import to_thread as to_thread
 from agrad.diagnostics.debugging import debug as debug
+from agrad.diagnostics.drawing import draw as draw
 from agrad.diagnostics.either_trace import trace as trace
 from agrad.diagnostics.waits import open_calls as open_calls
-from agrad.engine.settings import configure as configure
+from agrad.engine.configuration import configure as configure
 from agrad.errors import DebugWarning as DebugWarning
 from agrad.errors import GradientOrderWarning as GradientOrderWarning
 from agrad.errors import GradientShapeError as GradientShapeError
@@ -51,7 +52,7 @@ from agrad.tensor.core import tensor as tensor
 from agrad import fft as fft  # isort: skip
 from agrad import linalg as linalg  # isort: skip
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from agrad import distributed as distributed
     from agrad import func as func
     from agrad import nn as nn

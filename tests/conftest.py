@@ -57,6 +57,8 @@ def no_blocking_calls():
         for name in ("threading.Lock.acquire", "threading.Lock.acquire_lock"):
             if name in watcher.functions:
                 watcher.functions[name].can_block_in("agrad/engine/pool.py", "_submit")
+                # Whoever makes a blocking call on a loop has asked for this.
+                watcher.functions[name].can_block_in("agrad/engine/blocking.py", "run")
         yield watcher
 
 

@@ -117,4 +117,4 @@ def queue_callback(callback: Callable[[], Any]) -> None:
         )
     if not callable(callback):
         raise TypeError(f"a callback must be a function, not {type(callback).__name__}.")
-    visit.call.owner.callbacks.append(UserCode("a queued callback", callback))
+    visit.call.owner.queue(visit, UserCode("a queued callback", callback))

@@ -132,7 +132,6 @@ class _Replay(Procedure):
         )
         del outputs, inputs
         yield Nested(inner)
-        inner.close()
         return [inner.results.pop(edge, None) for edge in edges]
 
 

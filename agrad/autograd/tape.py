@@ -101,13 +101,8 @@ class Tape:
         for (slot, _, _), tensor in zip(self.inputs, inputs, strict=True):
             values[slot] = tensor
 
-        def restore(x: Any) -> Any:
-            if type(x) is _Slot:
-                return values[x.number]
-            return type(x)(map(restore, x)) if type(x) in (list, tuple) else x
-
         for function, args, slots in self._entries:
-            outputs = _outputs(function(*restore(args)))
+            outputs = _outputs(function(*_restore(args, values)))
             for place, output in zip(slots, outputs, strict=True):
                 if place is not None:
                     values[place] = output
@@ -131,6 +126,12 @@ class Tape:
         if type(x) in (list, tuple):
             return type(x)(self._capture(item, slots) for item in x)
         return frozen(x)
+
+
+def _restore(x: Any, values: list[Any]) -> Any:
+    if type(x) is _Slot:
+        return values[x.number]
+    return type(x)(_restore(item, values) for item in x) if type(x) in (list, tuple) else x
 
 
 def _outputs(result: Any) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Debug mode's thread. It notices calls that have stopped moving, and times that the GIL was held."""
+"""Debug mode's thread. It notices calls that have stopped moving, and a GIL that was held."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 
 from agrad.engine import awaited
 from agrad.engine.call import Call
-from agrad.engine.commit import commit, hooks_after
+from agrad.engine.commit import afterwards, commit
 from agrad.engine.requests import Await, Kernel, Nested
 from agrad.graph import costs
 
@@ -50,8 +50,8 @@ def run(call: Call) -> None:
 def _run_here(call: Call) -> None:
     if _drive(call):
         if _loop_is_running():  # refuse now, while nothing is written
-            for code in (*hooks_after(call), *call.callbacks):
-                if inspect.iscoroutinefunction(code.function):
+            for code in afterwards(call):
+                if inspect.iscoroutinefunction(inspect.unwrap(code.function)):
                     raise _needs_await(code.what)
         commit(call)
         if not call.callbacks:

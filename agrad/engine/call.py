@@ -61,6 +61,7 @@ class Call:
         self._required = required  # inputs that must turn out to be used
         self._seeds = seeds
         self._owner = None if host is None else host.call.owner
+        self.path: tuple[int, ...] = () if host is None else host.path
 
         self.open = True
         self.committed = False
@@ -70,7 +71,8 @@ class Call:
         self.results: dict[Node, Any] = {}
         self.gradients: list[tuple[Leaf, Any]] = []  # to be committed
         self.forecasts: dict[Leaf, Forecast] = {}
-        self.callbacks: deque[UserCode] = deque()
+        self.queued: list[tuple[tuple[int, ...], UserCode]] = []  # callbacks, before the commit
+        self.callbacks: deque[UserCode] = deque()  # what is left to run after it
         self.oldest: dict[Leaf, int] = {}
         self.progress = 0  # goes up whenever the call moves
         self.running: UserCode | None = None
@@ -164,6 +166,7 @@ class Call:
     def resume(self, request: Request, answer: Any) -> None:
         if self.open:
             del self.waiting[request]
+            request.release()
             self._kernels -= isinstance(request, Kernel)
             self._resumable.append((request.visit, answer))
 
@@ -185,6 +188,12 @@ class Call:
         if self.accumulate and self.inputs is None:
             self.gradients.append((leaf, grad))
 
+    def queue(self, source: Visit, callback: UserCode) -> None:
+        if self.committed:
+            self.callbacks.append(callback)
+        else:
+            self.queued.append((source.path, callback))
+
     def set_for_user_code(self, variable: contextvars.ContextVar[Any], value: Any) -> None:
         self._context.run(variable.set, value)
 
@@ -204,13 +213,13 @@ class Call:
             waiting, on_loop = self.waiting, self.task is not None
             self._plan = self._flow = self.request = self.task = self.frame = self.inputs = None
             self.waiting, self.gradients, self.forecasts, self.oldest = {}, [], {}, {}
-            self._seeds = self._required = ()
+            self._seeds, self._required, self.queued = (), (), []
             self._context = QUIET
             self._resumable.clear()
             self.callbacks.clear()
             ledger.leave(self, committed, on_loop)
             for request in waiting:
-                request.discard()
+                request.release()
                 del request.visit.steps
 
     def _advance(self, budget: float) -> None:
@@ -282,10 +291,10 @@ class Call:
         if not self.accumulate:
             self.results = flow.results
             return
-        for node, grad in flow.results.items():
-            leaf = node if isinstance(node, Leaf) else node.ensure_extras().retained
-            if leaf is not None:
-                self.gradients.append((leaf, grad))
+        for node in reversed(flow.plan.wanted.values()):  # plan order, for the hooks' sake
+            leaf = node if type(node) is Leaf else node.ensure_extras().retained
+            if leaf is not None and node in flow.results:
+                self.gradients.append((leaf, flow.results[node]))
         if (cost := commit.cost_of_adding(self)) >= costs.HEAVY:
             self._begin(0, "sum into .grad", lambda visit: commit.forecast(self, cost))
 

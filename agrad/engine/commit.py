@@ -40,17 +40,23 @@ def commit(call: Call) -> None:
     if not in_order:
         for leaf, _ in call.gradients:
             leaf.fold()
-    call.callbacks.extendleft(reversed(hooks_after(call)))
+    call.callbacks.extend(afterwards(call))
 
 
-def hooks_after(call: Call) -> list[UserCode]:
-    """The post-accumulate hooks that committing this call sets off."""
-    return [
+def afterwards(call: Call) -> list[UserCode]:
+    """What committing sets off: post-accumulate hooks, then callbacks, each in plan order.
+
+    The order in which callbacks were queued would depend on how long other hooks had waited.
+    """
+    hooks = [
         UserCode("a post-accumulate hook", hook)
         for leaf, _ in call.gradients
         if leaf.after_commit
         for hook in leaf.after_commit.copy().values()
     ]
+    if call.queued:
+        hooks += [callback for _, callback in sorted(call.queued, key=lambda entry: entry[0])]
+    return hooks
 
 
 def refuse_stale(call: Call) -> None:

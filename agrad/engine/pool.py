@@ -49,7 +49,7 @@ def _run_first(heap: list[Any], pooled: bool) -> None:
 
 
 def _submit(lane: int, function: Callable[..., None], *args: Any) -> bool:
-    lanes = _lanes if _workers == SETTINGS.workers else _resize()
+    lanes = _lanes if _workers == SETTINGS.workers else resize()
     if not lanes:
         return False
     try:
@@ -59,11 +59,13 @@ def _submit(lane: int, function: Callable[..., None], *args: Any) -> bool:
     return True
 
 
-def _resize() -> tuple[ThreadPoolExecutor, ...]:
+def resize() -> tuple[ThreadPoolExecutor, ...]:
     """Split the workers into two lanes, so that a short job never queues behind long ones."""
     global _lanes, _workers
     with _lock:
         old, workers = _lanes, SETTINGS.workers
+        if workers == _workers:
+            return old
         if workers > 1:
             _lanes = (
                 ThreadPoolExecutor(workers // 2, "agrad-short"),

@@ -38,8 +38,8 @@ class Request:
 
     visit: Visit
 
-    def discard(self) -> None:
-        """The call has ended without the answer."""
+    def release(self) -> None:
+        """Let go of what it holds: it was answered, or the call has ended without the answer."""
 
 
 class Kernel(Request):
@@ -58,7 +58,7 @@ class Kernel(Request):
         with fence(), self.visit.timing(pooled):
             return self.context.run(work[0], *work[1])
 
-    def discard(self) -> None:
+    def release(self) -> None:
         self._work = None
 
 
@@ -71,7 +71,7 @@ class Await(Request):
         self.context = context
         self.task: Any = None
 
-    def discard(self) -> None:
+    def release(self) -> None:
         coroutine, self.task = self.awaitable, None
         if (
             inspect.iscoroutine(coroutine)
@@ -86,7 +86,7 @@ class Nested(Request):
     def __init__(self, call: Call) -> None:
         self.call = call
 
-    def discard(self) -> None:
+    def release(self) -> None:
         self.call.close()
 
 

@@ -35,7 +35,7 @@ class Run:
         self,
         call: Call,
         done: asyncio.Future[None],
-        tasks: dict[asyncio.Task[None], None],
+        tasks: dict[Await, asyncio.Task[None]],
         outer: tuple[Run, Nested] | None = None,
     ) -> None:
         self.call = call
@@ -101,12 +101,12 @@ class Scheduler:
                 del _schedulers[self._loop]
             if self._loop.is_closed():
                 return []
-            for task in run.tasks:
+            for task in run.tasks.values():
                 task.cancel()
             if not run.done.done():
                 run.done.set_result(None)
             self._stir()
-        return [*run.tasks] if self._runs else [*run.tasks, self._task]
+        return [*run.tasks.values()] if self._runs else [*run.tasks.values(), self._task]
 
     def _start(self) -> None:
         # Not create_task: an eager factory would run the scheduler inside its caller.
@@ -258,32 +258,35 @@ class Scheduler:
         self._follow_up(job.run)
 
     def _spawn(self, run: Run, request: Await) -> None:
-        def rejoin(error: BaseException | None, answer: Any = None) -> None:
-            if task in run.tasks:
-                del run.tasks[task]
-                if error is None:
-                    run.call.resume(request, answer)
-                else:
-                    request.code.annotate(error)
-                    run.call.fail(error)
-                if not run.done.done():
-                    self._stir()
-                    self._follow_up(run)
-
-        async def attend() -> None:
-            # Rejoin from inside the task: a done-callback would be a turn late.
-            try:
-                answer = await request.awaitable
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                rejoin(error)
-            else:
-                rejoin(None, answer)
-
-        name = f"agrad: {request.code.what}"
-        task = asyncio.Task(attend(), loop=self._loop, name=name, context=request.context)
-        # A task that is cancelled before its first step never enters `attend`.
-        task.add_done_callback(lambda _: rejoin(asyncio.CancelledError()), context=Context())
-        run.tasks[task], request.task = None, task
+        name, work = f"agrad: {request.code.what}", self._attend(run, request)
+        task = request.task = asyncio.Task(
+            work, loop=self._loop, name=name, context=request.context
+        )
+        run.tasks[request] = task
+        # A task that is cancelled before its first step never enters `_attend`.
+        task.add_done_callback(lambda _: self._rejoin(run, request, asyncio.CancelledError()))
         self._stir()
+
+    async def _attend(self, run: Run, request: Await) -> None:
+        # Rejoin from inside the task: a done-callback would be a turn late.
+        try:
+            answer = await request.awaitable
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._rejoin(run, request, error)
+        else:
+            self._rejoin(run, request, None, answer)
+
+    def _rejoin(
+        self, run: Run, request: Await, error: BaseException | None, answer: Any = None
+    ) -> None:
+        if run.tasks.pop(request, None) is None or run.done.done():
+            return
+        if error is None:
+            run.call.resume(request, answer)
+        else:
+            request.code.annotate(error)
+            run.call.fail(error)
+        self._stir()
+        self._follow_up(run)

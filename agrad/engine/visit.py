@@ -36,6 +36,11 @@ class Visit:
         self.span: Span | None = None
         self.steps: Steps
 
+    @property
+    def path(self) -> tuple[int, ...]:
+        """Sorts visits, those of inner calls too, into the order of a run that never waits."""
+        return (*self.call.path, -self.position)
+
     def timing(self, pooled: bool) -> AbstractContextManager[None]:
         if self.span is None:
             return _UNTIMED

@@ -23,7 +23,7 @@ class View(NamedTuple):
 
     base: weakref.ref[Value]
     key: tuple[Any, ...] | None = None  # the index, if it is `base[index]` itself
-    written: NDArray[Any] | None = None  # the base's array, just after a write through this view
+    written: bool = False  # it was changed in place, and its base with it
 
 
 class Value:

@@ -1,0 +1,205 @@
+"""Checkpoints give the gradients of the plain run, in less memory."""
+
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import agrad as ag
+from tests.support import hooked, leaf, noise
+
+
+def direct(function, *args, **kwargs):
+    return function(*args, **kwargs)
+
+
+@dataclasses.dataclass
+class Result:
+    value: object
+    label: str
+
+
+class Cube(ag.Function):
+    @staticmethod
+    def forward(ctx, x, *, scale):
+        ctx.save_for_backward(x)
+        ctx.scale = scale
+        return scale * x * x * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 3 * ctx.scale * ctx.saved_tensors[0] ** 2
+
+
+def closed_over(wrap, x, w):
+    shared = np.tanh(w)
+    return wrap(lambda h: np.exp(h * shared) * w, x) + shared
+
+
+def nested(wrap, x, w):
+    return wrap(lambda a: wrap(lambda b: wrap(np.tanh, b * w) * a, a * a) * w, x)
+
+
+def keywords_and_constants(wrap, x, w):
+    def block(h, power, *, weight, name):
+        return h**power * weight, name, np.arange(3), h, ag.tensor(2.0), h * 5
+
+    y, name, numbers, same, two, _ = wrap(block, x, 2, weight=w, name="text")
+    assert (name, same is x, two.requires_grad) == ("text", True, False)
+    return y * numbers * two + same
+
+
+def any_container(wrap, x, w):
+    result = wrap(lambda parts: Result({"y": parts["x"] * w}, "label"), {"x": x})
+    return result.value["y"] ** 2
+
+
+def side_channel(wrap, x, w):
+    extra = []
+    y = wrap(lambda h: (extra.append(h * w), np.tanh(extra[0]))[1], x)
+    return y * extra[0]
+
+
+def random_draws(wrap, x, w):
+    rng = np.random.default_rng(0)
+    y = wrap(lambda h: np.tanh(h * w * rng.random(3)), x)
+    return y * rng.random(3)
+
+
+def writes(wrap, x, w):
+    def block(h, index):
+        h *= w
+        buffer = ag.tensor(np.zeros(3))
+        buffer[index] = np.exp(h[index])
+        buffer[1:] += h[:2]
+        index[:] = 0
+        return buffer
+
+    h = x * 1
+    return wrap(block, h, np.array([2, 0])) * h
+
+
+def a_function(wrap, x, w):
+    return wrap(lambda h: Cube.apply(h * w, scale=2.0) * h, x)
+
+
+def a_derivative_inside(wrap, x, w):
+    def block(h):
+        return ag.grad_sync(np.tanh(h * w).sum(), h, create_graph=True)[0] * h
+
+    return wrap(block, x * 1)
+
+
+def no_grad_inside(wrap, x, w):
+    def block(h):
+        with ag.no_grad():
+            scale = ag.tensor(np.ones(3)) * 2
+        return h * h * scale * w
+
+    return wrap(block, x)
+
+
+def several_outputs_of_one_op(wrap, x, w):
+    return wrap(lambda h: np.linalg.slogdet(np.diag(h * w) + 3)[1] * h, x)
+
+
+CASES = [
+    *(closed_over, nested, keywords_and_constants, any_container, side_channel, random_draws),
+    *(writes, a_function, a_derivative_inside, no_grad_inside, several_outputs_of_one_op),
+]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_gradients_match_the_plain_run_to_second_order(run, case):
+    async def derivatives(wrap):
+        x, w = leaf([0.3, -0.5, 0.9]), leaf([1.1, 0.7, -0.4])
+        loss = case(wrap, x, w).sum()
+        dx, dw = await ag.grad(loss, [x, w], create_graph=True)
+        (loss + (dx * dw).sum()).backward_sync()
+        return [t.numpy() for t in (dx, dw, x.grad, w.grad)]
+
+    np.testing.assert_allclose(run(derivatives(ag.checkpoint)), run(derivatives(direct)), 1e-12)
+
+
+async def test_the_function_runs_once_and_a_heavy_replay_goes_to_the_pool():
+    w, calls = leaf(noise(0, 256, 256)), []
+
+    def block(x):
+        calls.append(None)
+        return np.tanh(x @ w)
+
+    with ag.trace() as trace:
+        await ag.checkpoint(block, noise(1, 600, 256)).sum().backward()
+    events = [(event.name, event.depth, event.pooled) for event in trace.events]
+    assert len(calls) == 1
+    assert {("checkpoint", 0, True), ("matmul", 1, True)} <= set(events)
+
+
+async def test_hooks_callbacks_and_retained_gradients_inside_belong_to_the_outer_call():
+    w, seen, kept = leaf(2.0), [], []
+
+    def hook(grad):
+        seen.append(grad.item())
+        ag.queue_callback(lambda: seen.append(w.grad.item()))
+        return grad * 10
+
+    def block(x):
+        kept.append(x * x)
+        kept[0].retain_grad()
+        return hooked(kept[0], hook) * 3
+
+    await ag.checkpoint(block, w).backward()
+    assert (seen, kept[0].grad.item()) == ([3, 120], 30)
+
+
+def test_a_function_that_does_not_repeat_itself_is_an_error_and_not_a_wrong_gradient():
+    class Noisy(ag.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * rng.random()
+
+    rng, w = np.random.default_rng(0), leaf(1.0)
+    with pytest.raises(RuntimeError, match=r"Noisy\.forward` gave other values"):
+        ag.checkpoint(Noisy.apply, w).backward_sync()
+    assert w.grad is None
+
+
+def test_a_checkpoint_is_freed_like_any_node():
+    loss = ag.checkpoint(np.exp, leaf(1.0))
+    loss.backward_sync()
+    with pytest.raises(ag.GraphFreedError, match="checkpoint"):
+        loss.backward_sync()
+
+
+def test_an_async_function_is_refused():
+    async def block():
+        pass
+
+    with pytest.raises(TypeError, match="plain function"):
+        ag.checkpoint(block)
+
+
+@pytest.mark.parametrize("driver", ["awaited", "blocking"])
+def test_peak_memory_of_256_layers_falls_at_least_four_times(run, driver, no_collector):
+    weights = [leaf(noise(layer, 32, 32)) for layer in range(256)]
+
+    def block(h, start):
+        for w in weights[start : start + 16]:
+            h = np.tanh(h @ w)
+        return h
+
+    def peak(wrap):
+        h = ag.tensor(noise(0, 2048, 32))
+        tracemalloc.start()
+        try:
+            for start in range(0, 256, 16):
+                h = wrap(block, h, start)
+            run(h.sum().backward()) if driver == "awaited" else h.sum().backward_sync()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    ratio = peak(direct) / peak(ag.checkpoint)
+    print(f"{ratio:.1f} times less")
+    assert ratio >= 4

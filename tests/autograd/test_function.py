@@ -1,0 +1,165 @@
+"""Ops that users write."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+import agrad as ag
+from tests.support import leaf
+
+
+def function(forward, backward):
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type("Mine", (ag.Function,), methods).apply
+
+
+def saving(compute, what):
+    def forward(ctx, x):
+        out = compute(x)
+        ctx.save_for_backward(*what(x, out))
+        return out
+
+    return forward
+
+
+async def test_an_async_forward_makes_apply_awaitable_and_sees_the_values_at_the_call():
+    go = asyncio.Event()
+
+    async def forward(ctx, x):
+        await go.wait()
+        assert not ag.is_grad_enabled()
+        ctx.x = x
+        return x.numpy() ** 2
+
+    async def backward(ctx, grad):
+        await asyncio.sleep(0)
+        return 2 * ctx.x * grad
+
+    w = leaf(3.0)
+    pending = asyncio.ensure_future(function(forward, backward)(w))
+    with ag.no_grad():
+        w += 10
+    go.set()
+    y = await pending
+    await y.backward(max_staleness=1)
+    assert (y.item(), w.grad.item()) == (9, 6)
+
+
+def test_several_outputs_get_zeros_where_unused_and_none_where_not_a_tensor():
+    seen = []
+
+    def backward(ctx, *grads):
+        seen.extend(None if grad is None else grad.item() for grad in grads)
+        return 2 * grads[0] + 3 * grads[1], None
+
+    apply = function(lambda ctx, x, label: (x * 2, x * 3, np.array(7), label), backward)
+    x = leaf(1.0)
+    _, triple, count, label = apply(x, "text")
+    (triple + triple).backward_sync()
+    assert (seen, x.grad.item(), count.requires_grad, label) == ([0, 2, 0, None], 6, False, "text")
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        function(saving(np.exp, lambda x, out: [x]), lambda c, g: g * np.exp(c.saved_tensors[0])),
+        function(saving(np.exp, lambda x, out: [out]), lambda c, g: g * c.saved_tensors[0]),
+        lambda x: function(
+            saving(lambda x: (x * 1, np.exp(x)), lambda x, out: [None, out[1]]),
+            lambda c, g, h: g + h * c.saved_tensors[1],
+        )(x)[1],
+    ],
+    ids=["input", "output", "one of several outputs"],
+)
+def test_what_is_saved_carries_higher_derivatives(apply):
+    x = leaf(1.0)
+    y = apply(x)
+    for _ in range(3):
+        (y,) = ag.grad_sync(y, x, create_graph=True)
+        assert y.item() == pytest.approx(np.e)
+
+
+def test_differentiating_a_backward_that_returned_an_array_fails_rather_than_giving_zero():
+    x = leaf(3.0)
+    y = function(lambda ctx, x: x * x, lambda ctx, g: 6 * g.numpy())(x) + x * x
+    (slope,) = ag.grad_sync(y, x, create_graph=True)
+    assert slope.item() == 12
+    with pytest.raises(ag.NotDifferentiableError, match="plain array"):
+        slope.backward_sync()
+
+
+def test_none_is_a_zero_gradient():
+    a, b = leaf(1.0), leaf(1.0)
+    apply = function(lambda ctx, a, b: a + b, lambda ctx, g: (g, None))
+    apply(a, np.exp(b)).backward_sync()
+    assert (a.grad.item(), b.grad) == (1, None)
+    assert ag.grad_sync(apply(a, b), b)[0].item() == 0
+
+
+def test_a_gradient_of_the_outputs_shape_is_unbroadcast_and_cast():
+    x, bias = leaf(np.ones((3, 2))), leaf(np.ones(2, np.float32))
+    function(lambda ctx, x, b: x + b, lambda ctx, g: (g, g))(x, bias).sum().backward_sync()
+    assert (bias.grad.tolist(), bias.grad.dtype) == ([3, 3], np.float32)
+
+
+def test_arrays_that_pass_in_or_out_may_be_changed_afterwards():
+    scale, out, part = np.array([2.0]), np.array([5.0]), np.zeros(1)
+
+    def forward(ctx, x, scale):
+        ctx.scale = scale
+        return out
+
+    def backward(ctx, grad):
+        part[:] = ctx.scale
+        return part, None
+
+    x = leaf([1.0])
+    y = function(forward, backward)(x, scale)
+    scale[0] = out[0] = 100
+    y.backward_sync()
+    part[0] = 100
+    assert (y.item(), x.grad.item()) == (5, 2)
+
+
+def test_marked_outputs_and_constant_inputs_need_no_grad():
+    def forward(ctx, x, y):
+        assert ctx.needs_input_grad == (True, False)
+        sign = x * 0 + 1
+        ctx.mark_non_differentiable(sign)
+        return x * 1, sign
+
+    outputs = function(forward, None)(leaf(1.0), ag.tensor(1.0))
+    assert [output.requires_grad for output in outputs] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("backward", "error", "message"),
+    [
+        (lambda ctx, g: g, RuntimeError, r"`Mine.backward` returned 1 gradients for 2"),
+        (lambda ctx, g: (g, g, g), RuntimeError, "returned 3 gradients"),
+        (lambda ctx, g: (g, np.ones(3)), RuntimeError, r"argument 1 has shape \(3,\).*\(2,\)"),
+        (lambda ctx, g: (g, np.ones((4, 2))), RuntimeError, r"shape \(4, 2\)"),
+        (lambda ctx, g: (g, "text"), TypeError, "numbers"),
+    ],
+)
+async def test_a_bad_backward_is_named_and_writes_nothing(backward, error, message):
+    w = leaf([1.0, 2.0])
+    with pytest.raises(error, match=message):
+        await (function(lambda ctx, a, b: a + b, backward)(w, w) + w).sum().backward()
+    assert w.grad is None
+
+
+def test_a_tensor_that_would_get_no_gradient_is_refused():
+    w, apply = leaf(1.0), function(lambda ctx, *args, **kwargs: (w * 1, [w * 1]), None)
+    for call in (lambda: apply([w]), lambda: apply(scale=w), lambda: apply(w)):
+        with pytest.raises(ag.NotDifferentiableError, match="container"):
+            call()
+
+
+def test_forward_may_not_change_its_input():
+    def forward(ctx, x):
+        x += 1
+
+    with pytest.raises(ValueError, match="in place"):
+        function(forward, None)(leaf(1.0))
