@@ -1,0 +1,44 @@
+# Each target makes the virtual environment, and installs what it needs, if that is not done yet.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# PyTorch and HIPS autograd are peers to compare with, and no dependency of agrad.
+PEERS := torch==2.13.0 transformers autograd
+
+.PHONY: demo test lint docs stress test-peers bench
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/train_digits.py
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict -f .mkdocs.yml
+
+stress: $(VENV)/.test
+	AGRAD_STRESS=1 $(BIN)/python -m pytest -q -n auto -o faulthandler_timeout=1800 tests/stress
+
+test-peers: $(VENV)/.peers
+	$(BIN)/python -m pytest -q -m peers -o faulthandler_timeout=1800 tests/peers
+
+bench: $(VENV)/.peers
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m examples.benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.peers: $(VENV)/.test
+	$(BIN)/python -m pip install -q $(PEERS)
+	touch $@
+
+# The stamp of an extra in pyproject.toml.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e ".[$*]"
+	touch $@
