@@ -54,8 +54,9 @@ def einsum(
     """
     subscripts, given = _spelled(operands)
     arrays = [operand(x) for x in given]
-    hashable = tuple(optimize) if isinstance(optimize, list) else optimize
-    plan = _plan(subscripts, tuple(x.shape for x in arrays), hashable)
+    if isinstance(optimize, list):  # a path, which the cache must be able to hash
+        optimize = tuple(tuple(step) if isinstance(step, list) else step for step in optimize)
+    plan = _plan(subscripts, tuple(x.shape for x in arrays), optimize)
     common = np.result_type(*[x.dtype for x in arrays]) if dtype is None else np.dtype(dtype)
 
     terms = []

@@ -275,7 +275,9 @@ def logspace(
     axis: int = 0,
 ) -> Array:
     """Powers of `base` with evenly spaced exponents."""
-    root: Any = base if type(base) in NUMBERS else operand(base)
+    root: Any = base
+    if type(base) not in NUMBERS:  # NumPy then takes numbers for arrays, which sets the dtype
+        start, stop, root = operand(start), operand(stop), operand(base)
     exponents = linspace(start, stop, num, endpoint)
     missing = max(np.ndim(root) + 1 - exponents.ndim, 0)
     exponents = np.expand_dims(exponents, tuple(range(1, 1 + missing)))

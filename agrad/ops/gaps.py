@@ -19,9 +19,14 @@ import numpy as np
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import is_recorded, plain
+from agrad.ops.declare import primitive
 from agrad.ops.operands import Array
 
 _NOISE = 64  # in eps: the rounding error of a gradient's component, relative to its length
+WEIGHTED = (
+    "a value is repeated, and the loss combines the values with that one's vectors, as a matrix "
+    "function or a second derivative does"
+)
 
 
 def rows(values: Array) -> Array:
@@ -46,6 +51,13 @@ def no_gradient(name: str, reason: str) -> NotDifferentiableError:
         "vectors of distinct ones, or separate them first, as in "
         "a + 1e-6 * np.diag(np.arange(1, n + 1)) in float64."
     )
+
+
+def _refuse_derivative(g: Array) -> Array:
+    raise no_gradient("svd", "a second derivative of the vectors needs a matrix of full rank")
+
+
+_last_derivative = primitive("svd", lambda values: values.copy(), _refuse_derivative)
 
 
 class Gaps:
@@ -88,6 +100,8 @@ class Gaps:
     def over_values(self, top: Array) -> Array:
         """`top[i, j] / values[j]`, for singular values."""
         values = columns(self._values)
+        if is_recorded(values) and (plain(values) <= resolution(plain(self._values))).any():
+            values = _last_derivative(values)  # the next would divide rounding error by these
         zero = plain(values) == 0
         if not zero.any():
             return top / values
@@ -121,14 +135,11 @@ class Gaps:
         noise, g = self._pair_noise(), self._g_values
         # A weight of exactly 0, as log gives at 1, hides the vectors but not their values.
         uneven = abs(rows(g) - columns(g)) > _noise(g) * abs(rows(g))
-        hidden = ~noise.any((-2, -1), keepdims=True)
-        hidden = hidden & (rows(g != 0) | any(map(is_recorded, self._g_vectors)))
+        # All zeros are believed only of a matrix that the loss leaves out of a batch.
+        doubtful = not noise.any() or any(map(is_recorded, self._g_vectors))
+        hidden = ~noise.any((-2, -1), keepdims=True) & (rows(g != 0) | doubtful)
         if (dropped & ((overlap > noise) | (equal & (noise == 0) & (uneven | hidden)))).any():
-            raise no_gradient(
-                self._name,
-                "a value is repeated, and the loss combines the values with that one's vectors, "
-                "as a matrix function or a second derivative does",
-            )
+            raise no_gradient(self._name, WEIGHTED)
 
     def _refuse_at_zero(self, where: Any) -> None:
         if where.any():

@@ -271,7 +271,7 @@ def apply_along_axis(
     if 0 in others:
         raise ValueError(f"shape {x.shape} has no lines along axis {axis} to apply a function to.")
     lines = unstack(np.moveaxis(x, axis, -1).reshape(math.prod(others), x.shape[axis]))
-    results = stack([func1d(line, *args, **kwargs) for line in lines])
+    results: Array = stack([func1d(line, *args, **kwargs) for line in lines])
     added = results.shape[1:]
     moved = range(-len(added), 0), range(axis, axis + len(added))
     return np.moveaxis(results.reshape(others + added), *moved)

@@ -10,7 +10,7 @@ from agrad.errors import NotDifferentiableError
 from agrad.forks import fence
 from agrad.graph.value import Result, is_recorded, plain
 from agrad.ops.declare import implements, implements_many, primitive
-from agrad.ops.gaps import Gaps, columns, no_gradient, resolution, rows
+from agrad.ops.gaps import WEIGHTED, Gaps, columns, no_gradient, resolution, rows
 from agrad.ops.matrices import (
     adjoint,
     chain,
@@ -72,7 +72,7 @@ def _eigh_rule(g: tuple[Array, Array], out: tuple[Array, Array]) -> Array:
 
 def _eig_rule(g: tuple[Array, Array], out: tuple[Array, Array]) -> Array:
     (g_w, g_v), (w, v) = g, out
-    _refuse_defective(plain(w), plain(v), plain(g_w), plain(g_v))
+    _refuse_repeated(plain(w), plain(v), plain(g_w), plain(g_v))
     if g_v is None:
         return solved(adjoint(v), rows(g_w) * adjoint(v))
     overlap = product(adjoint(v), g_v)
@@ -83,13 +83,16 @@ def _eig_rule(g: tuple[Array, Array], out: tuple[Array, Array]) -> Array:
     return solved(adjoint(v), product(_plus_diagonal(inner, g_w), adjoint(v)))
 
 
-def _refuse_defective(w: Any, v: Any, g_w: Any, g_v: Any) -> None:
+def _refuse_repeated(w: Any, v: Any, g_w: Any, g_v: Any) -> None:
     repeated = (abs(rows(w) - columns(w)) <= resolution(w)) & ~np.eye(w.shape[-1], dtype=bool)
     if repeated.any():
         parallel = abs(product(adjoint(v), v)) >= 1 - 16 * np.finfo(v.dtype).eps
         used = (g_w is not None and g_w != 0) | (g_v is not None and g_v.any(-2))
         if (repeated & parallel & rows(used)).any():
             raise no_gradient("eig", "a repeated eigenvalue lacks a full set of eigenvectors")
+        # In `v @ diag(f(w)) @ inv(v)` the overlap of these vectors cancels, so `Gaps` would miss it.
+        if g_w is not None and g_v is not None and (repeated & rows(g_v.any(-2))).any():
+            raise no_gradient("eig", WEIGHTED)
 
 
 def _svd_rule(g: tuple[Array, Array, Array], out: tuple[Array, Array, Array]) -> Array:
@@ -172,7 +175,9 @@ def eig(a: Operand) -> EigResult:
     """The eigenvalues and right eigenvectors of a square matrix.
 
     Repeated values and phases are treated as in `eigh`. Backward raises for a repeated
-    eigenvalue that lacks a full set of eigenvectors, and loses accuracy near one.
+    eigenvalue that lacks a full set of eigenvectors, and loses accuracy near one. It raises for
+    `(v * f(w)) @ inv(v)` at a repeated value too, unless the gradient of that value's vectors
+    cancels exactly while that of others does not, which looks like vectors that are not used.
     """
     return EigResult(*_eig(a))
 
@@ -206,7 +211,8 @@ def svd(
 
     Repeated values, phases and the triangle that `hermitian` reads are treated as in `eigh`. The
     vectors that `full_matrices` adds are an arbitrary basis: a single null vector or their
-    projector has a gradient, and backward raises if the loss depends on the basis.
+    projector has a gradient, and backward raises if the loss depends on the basis. Second
+    derivatives of the vectors may raise at a matrix that lacks full rank.
     """
     x = operand(a)
     if not is_recorded(x):

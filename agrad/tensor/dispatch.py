@@ -19,6 +19,9 @@ from agrad.ops.shapes import refuse_subok
 from agrad.tensor import outputs
 from agrad.tensor.fallback import CONSTANT, is_constant, on_arrays
 
+# These pass their keywords on, so one that is called `out` is not an output.
+_ANY_KEYWORDS = frozenset({np.apply_along_axis, np.savez, np.savez_compressed})
+
 
 class Dispatch(Value):
     """NumPy's two override protocols."""
@@ -36,7 +39,7 @@ class Dispatch(Value):
         if len(args) > 2 and (names := _from_out(func, len(args))):
             kwargs = dict(zip(names, args[-len(names) :], strict=True), **kwargs)
             args = args[: -len(names)]
-        if "out" in kwargs:
+        if "out" in kwargs and func not in _ANY_KEYWORDS:
             settings = dict(kwargs)
             out = settings.pop("out")
             if out is None:

@@ -42,7 +42,7 @@ class Writes(Value):
 
     def __setitem__(self, index: Any, value: Operand) -> None:
         view: View | None = getattr(value, "_view", None)
-        if view is not None and view.written is self._data and view.base() is self:
+        if view is not None and view.written and view.base() is self:
             key = indexing.as_key(index)
             if indexing.is_basic(key) and key == view.key:
                 return  # the second half of `t[i] += v`, whose first half has written through
@@ -84,7 +84,7 @@ class Writes(Value):
         base._write(change, other)
         fresh = indexing.getitem(base, key)
         self._install(fresh._data, fresh._node)
-        self._view = View(view.base, key, base._data)
+        self._view = View(view.base, key, written=True)
         return self
 
     def _fitted(self, result: Any) -> Any:

@@ -173,7 +173,7 @@ def test_a_matrix_function_at_a_repeated_value_is_refused_not_wrong(a, decompose
         gradient(root, a)
 
 
-@pytest.mark.parametrize("weights", [WEIGHTS, 1.0])
+@pytest.mark.parametrize("weights", [WEIGHTS, 1.0, np.eye(4, k=1)])
 def test_the_logarithm_of_the_identity_is_refused_not_wrong(weights):
     def logarithm(x):
         w, v = linalg.eigh(x)
@@ -181,6 +181,33 @@ def test_the_logarithm_of_the_identity_is_refused_not_wrong(weights):
 
     with pytest.raises(ag.NotDifferentiableError, match="matrix function"):
         gradient(logarithm, np.eye(4))
+
+
+@pytest.mark.parametrize(
+    ("a", "weights"),
+    [
+        (DIAGONAL, WEIGHTS),
+        (ROTATION @ DIAGONAL @ ROTATION.T, WEIGHTS),
+        (np.zeros((4, 4)), np.eye(4, k=1)),
+    ],
+)
+def test_a_matrix_function_through_eig_is_refused_at_a_repeated_value(a, weights):
+    def exponential(x):
+        w, v = linalg.eig(x)
+        return ((v * np.exp(w)) @ linalg.inv(v) * weights).real.sum()
+
+    with pytest.raises(ag.NotDifferentiableError, match="matrix function"):
+        gradient(exponential, a)
+
+
+def test_singular_vectors_without_full_rank_have_a_gradient_but_no_second_derivative():
+    def function(x):
+        return (linalg.svd(x, False).U[:, 0] @ WEIGHTS[0]) ** 2
+
+    a = WEIGHTS[:, :2] @ ROTATION[:2, :3]
+    assert_allclose(gradient(function, a), differences(function, a), atol=1e-6)
+    with pytest.raises(ag.NotDifferentiableError, match="full rank"):
+        gradient(function, a, WEIGHTS[:, :3])
 
 
 def test_a_second_derivative_at_a_repeated_value_is_refused_not_wrong():
