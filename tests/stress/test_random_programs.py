@@ -1,0 +1,87 @@
+"""Random programs agree with the oracle, and stop agreeing when an order is broken on purpose."""
+
+import itertools
+
+import pytest
+from hypothesis import Phase, given, seed, settings
+
+from agrad.engine.flow import Flow
+from agrad.engine.scheduler import Scheduler
+from agrad.graph.leaf import Leaf
+from tests.stress.programs import check, programs
+from tests.stress.sizes import PROGRAMS
+
+BATCH = min(PROGRAMS, 500)
+
+
+@pytest.fixture(autouse=True)
+def unwatched(no_blocking_calls):
+    """The uneven pool blocks the loop on purpose."""
+    no_blocking_calls.deactivate()
+    yield
+    no_blocking_calls.activate()
+
+
+class Disagreement(BaseException):
+    """Gets past Hypothesis, which would take a race that it cannot repeat for a flaky test."""
+
+
+def check_programs(number, count):
+    checked = []
+
+    @seed(number)
+    @settings(max_examples=count, derandomize=False, phases=[Phase.generate])
+    @given(programs)
+    def each(program):
+        try:
+            check(program)
+        except Exception as error:
+            raise Disagreement(f"{error} after {len(checked)} programs, in {program}") from error
+        checked.append(None)
+
+    try:
+        each()
+    except Disagreement as disagreement:
+        raise AssertionError(*disagreement.args) from disagreement.__cause__
+    return len(checked)
+
+
+@pytest.mark.parametrize("batch", range(PROGRAMS // BATCH))
+def test_concurrent_calls_agree_with_the_same_calls_run_one_by_one(batch):
+    assert check_programs(batch, BATCH) >= BATCH
+
+
+def caught(match):
+    with pytest.raises(AssertionError, match=match) as failure:
+        check_programs(0, 1000)
+    print(str(failure.value).partition(", in ")[0])
+
+
+def test_summing_gradients_as_they_arrive_is_caught(monkeypatch):
+    deliver, given = Flow.deliver, {}
+
+    def by_arrival(self, position, turn, part):
+        turns = given.setdefault(self, {})
+        turn = turns.setdefault(position, self.plan.awaited[position])
+        turns[position] -= 1
+        deliver(self, position, turn, part)
+
+    def end_sum(self, position, last_turn, total):
+        self._grads[position], self.plan.awaited[position] = None, last_turn
+        deliver(self, position, last_turn, total)
+
+    monkeypatch.setattr(Flow, "deliver", by_arrival)
+    monkeypatch.setattr(Flow, "end_sum", end_sum)
+    caught("the bits of")
+
+
+def test_adding_parts_in_order_of_commit_is_caught(monkeypatch):
+    add, arrivals = Leaf.add, itertools.count()
+    monkeypatch.setattr(Leaf, "add", lambda self, key, *rest: add(self, (0, next(arrivals)), *rest))
+    caught("the bits of .grad differ")
+
+
+def test_taking_results_in_order_of_completion_is_caught(monkeypatch):
+    never = property(lambda self: False, lambda self, value: None)
+    monkeypatch.setattr(Scheduler, "_in_due_order", never, raising=False)
+    caught("the schedule differs")
