@@ -1,0 +1,5 @@
+"""Transforms that turn a function on arrays, plain or async, into its derivative."""
+
+from agrad.func.transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+
+__all__ = ["grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"]
