@@ -26,6 +26,7 @@ _OURS = (
     r"|(?:grad|value_and_grad|jacobian|hessian|hvp|jvp|vjp|pullback)\(.*\)"
 )
 _NEVER_AWAITED = re.compile(rf"coroutine '({_OURS})' was never awaited")
+_TURNS = 16  # of the loop, in which tasks made on a test's last line get to start their calls
 
 
 class Guard:
@@ -71,7 +72,9 @@ class Guard:
             __tracebackhide__ = True
             try:
                 result = await self._cancellable(test(*args, **kwargs))
-                await anyio.lowlevel.checkpoint()  # a task made on the last line starts its call
+                for _ in range(_TURNS):
+                    await anyio.lowlevel.checkpoint()
+                    self._find_open_calls()
                 return result
             finally:
                 self._find_open_calls()

@@ -37,7 +37,6 @@ def agrad_guard() -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
-    __tracebackhide__ = True
     marker = item.get_closest_marker(_NAME)
     if not isinstance(item, pytest.Function) or not (marker or _NAME in item.fixturenames):
         return (yield)
