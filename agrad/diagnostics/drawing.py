@@ -80,12 +80,8 @@ def _outline(
     root: Node, titles: dict[Node, str], max_nodes: int
 ) -> tuple[list[Box], list[tuple[int, int]]]:
     """The boxes, and the arrows between them by position, from an operand to its user."""
-    nodes, positions = [root], {root: 0}
-    for node in nodes:  # breadth first: it grows meanwhile
-        for parent in map(_identity, node.parents):
-            if parent not in positions:
-                positions[parent] = len(nodes)
-                nodes.append(parent)
+    nodes = _nearest_first(root)
+    positions = {node: position for position, node in enumerate(nodes)}
     shown, rest = nodes[:max_nodes], nodes[max_nodes:]
     boxes = [_box(node, titles.get(node), node is root) for node in shown]
     arrows = [
@@ -99,6 +95,25 @@ def _outline(
         read = {_identity(parent) for node in rest for parent in node.parents}
         arrows += [(position, max_nodes) for position, node in enumerate(shown) if node in read]
     return boxes, list(dict.fromkeys(arrows))
+
+
+def _nearest_first(root: Node) -> list[Node]:
+    """Every node. An op follows all its users, or arrows would circle through the rest's box."""
+    users: Counter[Node] = Counter()
+    unvisited = [root]
+    while unvisited:
+        for parent in map(_identity, unvisited.pop().parents):
+            if not users[parent]:
+                unvisited.append(parent)
+            users[parent] += 1
+    nodes = [root]
+    for node in nodes:  # breadth first: it grows meanwhile
+        for parent in map(_identity, node.parents):
+            users[parent] -= 1
+            if users[parent] == 0 or (users[parent] > 0 and isinstance(parent, Leaf)):
+                users[parent] = 0
+                nodes.append(parent)
+    return nodes
 
 
 def _box(node: Node, title: str | None, is_root: bool) -> Box:

@@ -14,7 +14,6 @@ import pytest
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 
 import agrad as ag
-from agrad.diagnostics.drawing import draw
 from agrad.diagnostics.events import Event, into_rows, summarize
 from agrad.diagnostics.timeline import draw_timeline
 
@@ -165,7 +164,7 @@ def test_a_node_that_was_cancelled_is_marked(run, tmp_path):
 def test_names_that_users_chose_stay_text(name, tmp_path):
     w = leaf()
     assert svg_texts(draw_timeline([event(0, 1, name, thread=name)]), tmp_path).count(name) == 2
-    assert svg_texts(draw(function(name)(w), {name: w}), tmp_path).count(name) == 2
+    assert svg_texts(ag.draw(function(name)(w), {name: w}), tmp_path).count(name) == 2
 
 
 def test_a_graph_is_drawn_from_its_leaves_down_even_after_backward(tmp_path):
@@ -173,7 +172,7 @@ def test_a_graph_is_drawn_from_its_leaves_down_even_after_backward(tmp_path):
     hidden = np.tanh(np.ones((4, 3)) @ w + b)
     loss = np.sum(hidden * hidden)
     loss.backward_sync()
-    picture = draw(loss, [("w", w), ("h", hidden)])
+    picture = ag.draw(loss, [("w", w), ("h", hidden)])
 
     chain = ["w", "matmul", "add", "h = tanh", "multiply", "sum"]
     assert links(picture) == sorted([*itertools.pairwise(chain), ("leaf", "add")])
@@ -186,27 +185,41 @@ def test_a_leaf_that_was_updated_keeps_one_box_and_its_name():
     with ag.no_grad():
         w -= 1
 
-    assert links(draw(before + w, {"w": w})) == [("exp", "add"), ("w", "add"), ("w", "exp")]
+    assert links(ag.draw(before + w, {"w": w})) == [("exp", "add"), ("w", "add"), ("w", "exp")]
 
 
 def test_the_far_part_of_a_large_graph_is_counted_in_one_box(tmp_path):
     h = w = leaf()
     for _ in range(2000):
         h = np.tanh(h * w)
-    picture = draw(h, {"w": w}, max_nodes=5)
+    picture = ag.draw(h, {"w": w}, max_nodes=5)
 
     rest = "3,996 more nodes"
     assert svg_texts(picture, tmp_path)[-3:] == [rest, "1,998 tanh", "1,998 multiply"]
     assert {(rest, "multiply"), ("w", rest)} <= set(links(picture))
 
 
+def test_a_skip_connection_draws_no_circle_through_the_far_part():
+    h = leaf()
+    for _ in range(20):
+        h = h + np.exp(np.sin(np.cos(h)))
+
+    rest = "78 more nodes"
+    assert links(ag.draw(h, max_nodes=3)) == [
+        (rest, "add"),
+        (rest, "sin"),
+        ("exp", "add"),
+        ("sin", "exp"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: draw(np.ones(2)), TypeError, "takes a tensor"),
-        (lambda: draw(ag.tensor(1.0)), ValueError, "requires_grad=True"),
-        (lambda: draw(leaf(), [leaf(2)]), TypeError, "named_parameters"),
-        (lambda: draw(leaf(), max_nodes=-1), ValueError, "max_nodes"),
+        (lambda: ag.draw(np.ones(2)), TypeError, "takes a tensor"),
+        (lambda: ag.draw(ag.tensor(1.0)), ValueError, "requires_grad=True"),
+        (lambda: ag.draw(leaf(), [leaf(2)]), TypeError, "named_parameters"),
+        (lambda: ag.draw(leaf(), max_nodes=-1), ValueError, "max_nodes"),
     ],
 )
 def test_draw_names_what_is_wrong_with_its_arguments(call, error, message):
@@ -219,12 +232,11 @@ def test_without_matplotlib_only_pictures_fail_and_they_name_the_extra():
 import sys
 sys.modules["matplotlib"] = None
 import agrad as ag
-from agrad.diagnostics.drawing import draw
 w = ag.tensor(1.0, requires_grad=True)
 with ag.trace() as trace:
     (w * 2).backward_sync()
 print(trace._repr_mimebundle_()["text/plain"])
-for picture in (trace.timeline, lambda: draw(w)):
+for picture in (trace.timeline, lambda: ag.draw(w)):
     try:
         picture()
     except ImportError as error:
