@@ -1,0 +1,235 @@
+"""The online service, on uvicorn and over real sockets."""
+
+import asyncio
+import contextlib
+import json
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+import uvicorn
+
+from examples.online_service import MAX_STALENESS, Classifier, Limits, create_app, digits, warm_up
+
+(IMAGES, LABELS), (TEST_IMAGES, TEST_LABELS) = digits()
+IMAGE = {"pixels": IMAGES[0].tolist()}
+
+
+def lesson(rows):
+    return {"examples": [{"pixels": IMAGES[i].tolist(), "label": int(LABELS[i])} for i in rows]}
+
+
+def weights(model):
+    return [w.numpy().tobytes() for w in model.network.parameters()]
+
+
+def accuracy(model):
+    return np.mean(model.predict(TEST_IMAGES).argmax(axis=1) == TEST_LABELS)
+
+
+def assert_untouched(model):
+    assert weights(model) == weights(Classifier())
+    assert all(w.grad is None for w in model.network.parameters())
+
+
+@contextlib.asynccontextmanager
+async def serving(model, **limits):
+    app = create_app(model, Limits(**{"seconds": 60, **limits}))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_keep_alive=60))
+    with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        task = asyncio.create_task(server.serve([listener]))
+        try:
+            async with httpx.AsyncClient(
+                base_url=address,
+                timeout=60,
+                limits=httpx.Limits(max_keepalive_connections=0),
+                trust_env=False,
+                verify=False,  # there is no TLS here, and loading certificates is slow
+            ) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            await task
+
+
+class Hold:
+    """Stops each backward through a model at its logits, until `opened` is set."""
+
+    def __init__(self, model):
+        self.entered, self.left, self.opened = asyncio.Queue(), asyncio.Event(), asyncio.Event()
+        self._logits, model.logits = model.logits, self._held_logits
+
+    def _held_logits(self, images):
+        logits = self._logits(images)
+        if logits.requires_grad:
+            logits.register_hook(self._wait)
+        return logits
+
+    async def _wait(self, grad):
+        self.entered.put_nowait(None)
+        try:
+            await self.opened.wait()
+        finally:
+            self.left.set()
+
+
+async def test_corrections_change_what_is_predicted():
+    async with serving(Classifier()) as client:
+        wanted = ((await client.post("/predict", json=IMAGE)).json()["label"] + 1) % 10
+        for _ in range(3):
+            await client.post("/learn", json={"examples": [{**IMAGE, "label": wanted}]})
+        answer = (await client.post("/predict", json=IMAGE)).json()
+
+    assert answer["label"] == wanted
+    assert sum(answer["probabilities"]) == pytest.approx(1)
+
+
+async def test_attributions_add_up_to_the_change_in_the_logit_and_leave_the_model_alone():
+    model = Classifier()
+    async with serving(model) as client:
+        answer = (await client.post("/explain", json={**IMAGE, "label": 3})).json()
+
+    gain = (model.logits(IMAGES[0]) - model.logits(np.zeros(64)))[3].item()
+    assert answer["logit_gain"] == pytest.approx(gain, rel=1e-4)
+    assert sum(answer["attribution"]) == pytest.approx(gain, rel=0.02)
+    assert_untouched(model)
+
+
+async def test_200_mixed_requests_at_once_all_succeed_and_teach_as_much_as_one_by_one():
+    together, one_by_one = Classifier(), Classifier()
+    for model in (together, one_by_one):
+        await warm_up(model, epochs=2)
+    before, updates = accuracy(together), together.updates
+    batches = np.random.default_rng(0).integers(len(LABELS), size=(120, 32))
+    requests = [("/learn", lesson(rows)) for rows in batches]
+    requests += [("/predict", IMAGE), ("/explain", IMAGE)] * 40
+
+    hold = Hold(together)
+    async with serving(together) as client:
+        sent = asyncio.gather(*(client.post(path, json=body) for path, body in requests))
+        while (await client.get("/status")).json()["in_flight"] < 160:
+            assert not sent.done()
+        assert hold.entered.qsize() == Limits.running
+        hold.opened.set()
+        responses = await sent
+
+    assert [response.status_code for response in responses] == [200] * 200
+    order = [response.json()["update"] - updates for response in responses[:120]]
+    assert sorted(order) == list(range(1, 121))
+    for rows in batches[np.argsort(order)]:
+        await one_by_one.learn(IMAGES[rows], LABELS[rows])
+    assert accuracy(together) > before + 0.05
+    assert accuracy(together) == pytest.approx(accuracy(one_by_one), abs=0.02)
+
+
+@pytest.mark.parametrize(("path", "body"), [("/learn", lesson([0])), ("/explain", IMAGE)])
+async def test_a_client_that_hangs_up_cancels_its_backward_and_changes_nothing(path, body):
+    model = Classifier()
+    hold = Hold(model)
+    async with serving(model, seconds=3600) as client, asyncio.timeout(60):
+        request = asyncio.create_task(client.post(path, json=body))
+        await hold.entered.get()
+        request.cancel()
+        await hold.left.wait()
+        status = (await client.get("/status")).json()
+
+    assert (status["cancelled"], status["in_flight"], status["updates"]) == (1, 0, 0)
+    assert_untouched(model)
+
+
+async def test_a_request_that_runs_out_of_time_gets_504_and_changes_nothing():
+    model = Classifier()
+    Hold(model)
+    async with serving(model, seconds=0.05) as client:
+        response = await client.post("/learn", json=lesson([0]))
+
+    assert response.status_code == 504
+    assert_untouched(model)
+
+
+async def test_a_full_service_turns_work_away_but_still_predicts():
+    model = Classifier()
+    hold = Hold(model)
+    async with serving(model, admitted=1) as client:
+        first = asyncio.create_task(client.post("/learn", json=lesson([0])))
+        await hold.entered.get()
+        refused = await client.post("/learn", json=lesson([1]))
+        predicted = await client.post("/predict", json=IMAGE)
+        hold.opened.set()
+        responses = [await first, refused, predicted, await client.post("/explain", json=IMAGE)]
+
+    assert [response.status_code for response in responses] == [200, 503, 200, 200]
+    assert "Retry-After" in refused.headers
+
+
+async def test_a_gradient_that_too_many_updates_overtook_is_computed_again():
+    model, reference = Classifier(), Classifier()
+    hold = Hold(model)
+    slow = asyncio.create_task(model.learn(IMAGES[:8], LABELS[:8]))
+    await hold.entered.get()
+    del model.logits
+    for each in [model, reference] * (MAX_STALENESS + 1):
+        await each.learn(IMAGES[8:16], LABELS[8:16])
+    hold.opened.set()
+
+    assert await slow == await reference.learn(IMAGES[:8], LABELS[:8])
+    assert weights(model) == weights(reference)
+
+
+async def test_a_bad_request_gets_a_4xx_that_names_the_cause():
+    def pixels(first):
+        return json.dumps({"pixels": [first] + [0] * 63})
+
+    async def endless():
+        for _ in range(40):
+            yield b" " * 4096
+
+    cases = [
+        ("/predict", "{", 422, "JSON"),
+        ("/predict", "", 422, "required"),
+        ("/predict", b'{"pixels": "\xff"}', 400, "parsing the body"),
+        ("/predict", '{"pixels": [1, 2]}', 422, "at least 64"),
+        ("/predict", pixels(float("nan")), 422, "pixels.0: .*finite"),
+        ("/predict", pixels(255), 422, "pixels.0: .*16"),
+        ("/predict", pixels("3"), 422, "pixels.0: .*number"),
+        ("/explain", json.dumps({**IMAGE, "lable": 1}), 422, "lable"),
+        ("/explain", json.dumps({**IMAGE, "label": -1}), 422, "label: .*0"),
+        ("/learn", json.dumps({"examples": [{**IMAGE, "label": 10}]}), 422, "label: .*9"),
+        ("/learn", json.dumps(lesson([])), 422, "at least 1"),
+        ("/learn", json.dumps(lesson(range(65))), 422, "at most 64"),
+        ("/learn", json.dumps(lesson(range(500))), 413, "Too Large"),
+        ("/learn", endless(), 413, "Too Large"),
+    ]
+    model = Classifier()
+    async with serving(model) as client:
+        for path, body, status, cause in cases:
+            headers = {"Content-Type": "application/json"}
+            response = await client.post(path, content=body, headers=headers)
+            assert response.status_code == status, response.text
+            assert re.search(cause, response.text), response.text
+        unlabelled = await client.post("/predict", content=json.dumps(IMAGE))
+
+    assert unlabelled.status_code == 415
+    assert "Content-Type" in unlabelled.text
+    assert_untouched(model)
+
+
+def test_one_command_serves_the_page_and_a_trained_model():
+    command = [sys.executable, "-m", "examples.online_service", "--port", "0"]
+    root = Path(__file__).parents[2]
+    with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            address = next(filter(None, (re.search(r"http://\S+", x) for x in process.stderr)))[0]
+            with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
+                assert "Draw a digit" in client.get("/").text
+                assert client.get("/status").json()["accuracy"] > 0.9
+                examples = client.get("/examples").json()
+                assert client.post("/learn", json={"examples": examples}).status_code == 200
+        finally:
+            process.terminate()
