@@ -11,6 +11,7 @@ from agrad.graph.value import Value, plain, wrap
 from agrad.ops.declare import DISPATCH, implements, implements_many, primitive
 from agrad.ops.indexing import storable
 from agrad.ops.operands import NUMBERS, Array, Operand, constant, numeric_array, operand
+from agrad.ops.scalars import as_buffer
 from agrad.ops.shapes import Order, refuse_subok
 
 __all__ = [
@@ -54,7 +55,9 @@ cast = primitive(
     lambda g: g,
     holomorphic=False,
 )
-_copy = primitive("copy", lambda x, order: x.copy(order), lambda g: g, holomorphic=False, cost=0)
+duplicate = primitive(
+    "copy", lambda x, order: x.copy(order), lambda g: g, holomorphic=False, cost=0
+)
 _full = primitive("full", _full_forward, _full_rule, holomorphic=False)
 _linspace = primitive(
     "linspace",
@@ -64,6 +67,10 @@ _linspace = primitive(
     cost=3,
     holomorphic=False,
 )
+
+
+def _new(values: Any) -> Array:
+    return as_buffer(wrap(numeric_array(values)))
 
 
 def _check_device(device: Device) -> None:
@@ -76,13 +83,14 @@ def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: Device
     """Cast to `dtype`. Integers and booleans have no gradient."""
     _check_device(device)
     a = operand(x)
-    return a if not copy and a.dtype == np.dtype(dtype) else cast(a, dtype, "K", "unsafe")
+    return a.astype(dtype, copy=copy)
 
 
 @implements(np.copy)
 def copy(a: Operand, order: Order = "K", subok: bool = False) -> Array:
     """The same values, to be changed on their own. The gradient flows back to the original."""
-    return _copy(a, order)
+    out = duplicate(a, order)
+    return as_buffer(out) if isinstance(out, Value) else _new(out)
 
 
 @implements(np.array)
@@ -110,9 +118,9 @@ def array(
                 "a tensor cannot share memory that may be written. To hand an array over for "
                 "good, use ag.tensor(array, copy=False)."
             )
-        return wrap(numeric_array(np.array(object, dtype, order=order, ndmin=ndmin)))
+        return _new(np.array(object, dtype, order=order, ndmin=ndmin))
     if copy or np.array(x._data, dtype, copy=copy, order=order) is not x._data:
-        x = cast(x, x._data.dtype if dtype is None else dtype, order or "K", "unsafe")
+        x = as_buffer(cast(x, x._data.dtype if dtype is None else dtype, order or "K", "unsafe"))
     return x.reshape((1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
 
 
@@ -139,7 +147,7 @@ def zeros(
     device: Device = None,
 ) -> Array:
     """A tensor of zeros, which recorded values can be assigned into."""
-    return wrap(numeric_array(np.zeros(shape, dtype, order, device=device)))
+    return _new(np.zeros(shape, dtype, order, device=device))
 
 
 @implements(np.ones)
@@ -151,7 +159,7 @@ def ones(
     device: Device = None,
 ) -> Array:
     """A tensor of ones, which recorded values can be assigned into."""
-    return wrap(numeric_array(np.ones(shape, dtype, order, device=device)))
+    return _new(np.ones(shape, dtype, order, device=device))
 
 
 @implements(np.full)
@@ -168,7 +176,7 @@ def full(
     value = operand(fill_value) if dtype is None else storable(fill_value, np.dtype(dtype))
     out = _full(value, shape, dtype, order)
     numeric_array(plain(out))
-    return out if isinstance(out, Value) else wrap(out)
+    return as_buffer(out if isinstance(out, Value) else wrap(out))
 
 
 @implements(np.zeros_like)
@@ -184,7 +192,7 @@ def zeros_like(
     """A tensor of zeros shaped like `a`, which recorded values can be assigned into."""
     _check_device(device)
     refuse_subok(subok)
-    return wrap(numeric_array(np.zeros_like(plain(operand(a)), dtype, order, shape=shape)))
+    return _new(np.zeros_like(plain(operand(a)), dtype, order, shape=shape))
 
 
 @implements(np.ones_like)

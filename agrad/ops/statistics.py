@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 
 from agrad.forks import fence
 from agrad.graph.value import plain
-from agrad.ops import ufunc_methods  # noqa: F401 (it registers itself with NumPy's dispatch)
 from agrad.ops.declare import implements, implements_many, primitive
 from agrad.ops.lanes import lane_size
 from agrad.ops.nan_reductions import nanmax, nanmean, nanmin, nanprod, nansum

@@ -168,5 +168,9 @@ _METHODS: dict[str, Callable[..., Array]] = {
     "accumulate": _accumulate,
     "outer": _outer,
 }
-for _ufunc, _name in itertools.product(_BINARY, _METHODS):
-    implements((_ufunc, _name))(functools.partial(_METHODS[_name], _ufunc))
+# What `np.add.reduce` and its like reach when given a tensor, by ufunc and method.
+UFUNC_METHODS: dict[tuple[np.ufunc, str], Callable[..., Array]] = {
+    (ufunc, name): implements()(functools.partial(method, ufunc))
+    for ufunc in _BINARY
+    for name, method in _METHODS.items()
+}

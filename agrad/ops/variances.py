@@ -24,12 +24,17 @@ def _center(x: Array, axis: Axis, where: Mask, centered: bool) -> tuple[Array, A
     return mean, masked(x - mean, where)
 
 
+def _real(x: Array) -> Array:
+    """A spread is real, even where `dtype` has it stored as a complex number."""
+    return x.real if x.dtype.kind == "c" else x
+
+
 def _freedom(x: Array, axis: Axis, where: Mask, ddof: float) -> Any:
     return np.maximum(lane_size(x.shape, axis, where) - ddof, 0)
 
 
 def _var_rule(g: Array, x: Array, axis: Axis, ddof: float, where: Mask, centered: bool) -> Array:
-    g = with_axes(g, x.shape, axis)
+    g = with_axes(_real(g), x.shape, axis)
     _, deviations = _center(x, axis, where, centered)
     factor = divided(g, _freedom(x, axis, where, ddof) / 2)
     return masked(repair_zeros(g, factor * deviations), where)
@@ -38,7 +43,7 @@ def _var_rule(g: Array, x: Array, axis: Axis, ddof: float, where: Mask, centered
 def _std_rule(
     g: Array, x: Array, out: Array, axis: Axis, ddof: float, where: Mask, centered: bool
 ) -> Array:
-    g, out = with_axes(g, x.shape, axis), with_axes(out, x.shape, axis)
+    g, out = with_axes(_real(g), x.shape, axis), with_axes(_real(out), x.shape, axis)
     mean, deviations = _center(x, axis, where, centered)
     freedom = _freedom(x, axis, where, ddof)
     if _is_accurate(plain(out), plain(mean), x.dtype):

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import Result, Value, is_recorded, wrap
+from agrad.ops.scalars import as_buffer, of_same_kind
 
 _USUAL_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))  # which repr leaves out
 _OWN_SLOTS = frozenset({"_data", "_leaf", "_node", "_view"})
@@ -43,7 +44,7 @@ class Conversion(Value):
 
     def detach(self) -> Result:
         """A tensor with the same values and no graph. Writing to either leaves the other alone."""
-        return wrap(self._data)
+        return of_same_kind(wrap(self._data), self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         self._refuse_if_recorded("a plain array")
@@ -108,7 +109,7 @@ class Conversion(Value):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._data, self._node = state["data"], None
-        tensor = cast("Result", self)
+        tensor = as_buffer(cast("Result", self))
         tensor.requires_grad_(state["requires_grad"])
         tensor.grad = state["grad"]
         for name, value in state["attributes"].items():
@@ -116,7 +117,7 @@ class Conversion(Value):
 
     def __copy__(self) -> Self:
         """A leaf's copy is a new leaf. A computed tensor's copy stays connected to its graph."""
-        twin = object.__new__(type(self))
+        twin = of_same_kind(object.__new__(type(self)), self)
         if not is_recorded(self) or cast("Result", self).is_leaf:
             twin.__setstate__(self.__getstate__())
             return twin
@@ -134,6 +135,7 @@ class Conversion(Value):
         if is_recorded(self):
             raise NotDifferentiableError(
                 f"turning this tensor into {target} would drop its gradient. To keep it, use np.* "
-                "functions, ag.tensor([a, b]) to join tensors, and a tensor as the buffer to write "
-                "into. To drop it on purpose, use .item(), .numpy() or .detach()."
+                "functions, ag.array([a, b]) for a list of tensors, ag.zeros(shape) as a buffer to "
+                "write into, and ag.special for SciPy's logsumexp, softmax, log_softmax, polygamma "
+                "and multigammaln. To drop it on purpose, use .item(), .numpy() or .detach()."
             )

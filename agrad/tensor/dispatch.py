@@ -16,6 +16,7 @@ from agrad.ops.declare import DISPATCH
 from agrad.ops.indexing import with_item
 from agrad.ops.operands import NUMBERS, operand
 from agrad.ops.shapes import refuse_subok
+from agrad.ops.ufunc_methods import UFUNC_METHODS
 from agrad.tensor import outputs
 from agrad.tensor.fallback import CONSTANT, is_constant, on_arrays
 
@@ -104,10 +105,11 @@ def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[s
 
 
 def _ours(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
-    target = ufunc if method == "__call__" else (ufunc, method)
-    if target not in DISPATCH and ufunc not in CONSTANT and "scipy.special" in sys.modules:
+    if method != "__call__":
+        return UFUNC_METHODS.get((ufunc, method))
+    if ufunc not in DISPATCH and ufunc not in CONSTANT and "scipy.special" in sys.modules:
         importlib.import_module("agrad.ops.special")  # waits, if another thread is importing it
-    return DISPATCH.get(target)
+    return DISPATCH.get(ufunc)
 
 
 def _with_keywords(

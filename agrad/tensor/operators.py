@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, cast
 
 from agrad.graph.value import Result, Value, plain, wrap
 from agrad.ops import arithmetic
 from agrad.ops.arithmetic import add, divide, multiply, power, remainder, subtract
 from agrad.ops.operands import Operand, contains_tensor, numeric_array
 from agrad.ops.products import matmul
+from agrad.ops.scalars import is_scalar
 from agrad.tensor.writes import Writes
 
 
@@ -90,26 +91,26 @@ class Operators(Writes):
     def __rmatmul__(self, other: Operand) -> Result:
         return matmul(other, self)
 
-    def __iadd__(self, other: Operand) -> Self:
-        return self._update(add, other)
+    def __iadd__(self, other: Operand) -> Result:
+        return self._in_place(add, other)
 
-    def __isub__(self, other: Operand) -> Self:
-        return self._update(subtract, other)
+    def __isub__(self, other: Operand) -> Result:
+        return self._in_place(subtract, other)
 
-    def __imul__(self, other: Operand) -> Self:
-        return self._update(multiply, other)
+    def __imul__(self, other: Operand) -> Result:
+        return self._in_place(multiply, other)
 
-    def __itruediv__(self, other: Operand) -> Self:
-        return self._update(divide, other)
+    def __itruediv__(self, other: Operand) -> Result:
+        return self._in_place(divide, other)
 
-    def __imod__(self, other: Operand) -> Self:
-        return self._update(remainder, other)
+    def __imod__(self, other: Operand) -> Result:
+        return self._in_place(remainder, other)
 
-    def __ipow__(self, other: Operand) -> Self:
-        return self._update(_power, other)
+    def __ipow__(self, other: Operand) -> Result:
+        return self._in_place(_power, other)
 
-    def __imatmul__(self, other: Operand) -> Self:
-        return self._update(matmul, other)
+    def __imatmul__(self, other: Operand) -> Result:
+        return self._in_place(matmul, other)
 
     def __divmod__(self, other: Operand) -> tuple[Any, Result]:
         return arithmetic.divmod(self, other)
@@ -150,8 +151,8 @@ class Operators(Writes):
     def __rfloordiv__(self, other: Operand) -> Any:
         return _values(other) // self._data
 
-    def __ifloordiv__(self, other: Operand) -> Self:
-        return self._update_values(operator.floordiv, other)
+    def __ifloordiv__(self, other: Operand) -> Result:
+        return self._in_place_values(operator.floordiv, other)
 
     def __and__(self, other: Operand) -> Any:
         return self._data & _values(other)
@@ -159,8 +160,8 @@ class Operators(Writes):
     def __rand__(self, other: Operand) -> Any:
         return _values(other) & self._data
 
-    def __iand__(self, other: Operand) -> Self:
-        return self._update_values(operator.and_, other)
+    def __iand__(self, other: Operand) -> Result:
+        return self._in_place_values(operator.and_, other)
 
     def __or__(self, other: Operand) -> Any:
         return self._data | _values(other)
@@ -168,8 +169,8 @@ class Operators(Writes):
     def __ror__(self, other: Operand) -> Any:
         return _values(other) | self._data
 
-    def __ior__(self, other: Operand) -> Self:
-        return self._update_values(operator.or_, other)
+    def __ior__(self, other: Operand) -> Result:
+        return self._in_place_values(operator.or_, other)
 
     def __xor__(self, other: Operand) -> Any:
         return self._data ^ _values(other)
@@ -177,8 +178,8 @@ class Operators(Writes):
     def __rxor__(self, other: Operand) -> Any:
         return _values(other) ^ self._data
 
-    def __ixor__(self, other: Operand) -> Self:
-        return self._update_values(operator.xor, other)
+    def __ixor__(self, other: Operand) -> Result:
+        return self._in_place_values(operator.xor, other)
 
     def __lshift__(self, other: Operand) -> Any:
         return self._data << _values(other)
@@ -186,8 +187,8 @@ class Operators(Writes):
     def __rlshift__(self, other: Operand) -> Any:
         return _values(other) << self._data
 
-    def __ilshift__(self, other: Operand) -> Self:
-        return self._update_values(operator.lshift, other)
+    def __ilshift__(self, other: Operand) -> Result:
+        return self._in_place_values(operator.lshift, other)
 
     def __rshift__(self, other: Operand) -> Any:
         return self._data >> _values(other)
@@ -195,8 +196,15 @@ class Operators(Writes):
     def __rrshift__(self, other: Operand) -> Any:
         return _values(other) >> self._data
 
-    def __irshift__(self, other: Operand) -> Self:
-        return self._update_values(operator.rshift, other)
+    def __irshift__(self, other: Operand) -> Result:
+        return self._in_place_values(operator.rshift, other)
 
-    def _update_values(self, function: Callable[[Any, Any], Any], other: Operand) -> Self:
-        return self._update(lambda x, y: wrap(numeric_array(function(x._data, y))), _values(other))
+    def _in_place(self, function: Callable[[Any, Any], Result], other: Operand) -> Result:
+        if is_scalar(self):  # see Note [Scalars]
+            return function(self, other)
+        return cast("Result", self._update(function, other))
+
+    def _in_place_values(self, function: Callable[[Any, Any], Any], other: Operand) -> Result:
+        return self._in_place(
+            lambda x, y: wrap(numeric_array(function(x._data, y))), _values(other)
+        )

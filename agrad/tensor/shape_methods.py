@@ -12,6 +12,7 @@ from agrad.graph.value import Result, Value
 from agrad.ops import creating, shapes
 from agrad.ops.joining import Casting
 from agrad.ops.operands import Axis
+from agrad.ops.scalars import as_buffer, of_same_kind
 from agrad.ops.shapes import Order
 
 
@@ -81,11 +82,11 @@ class ShapeMethods(Value):
         data = self._data
         if not copy and data.dtype == dtype and data.astype(dtype, order, copy=False) is data:
             return cast("Result", self)
-        return cast("Result", creating.cast(self, dtype, order, casting))
+        return of_same_kind(cast("Result", creating.cast(self, dtype, order, casting)), self)
 
     def copy(self, order: Order = "C") -> Result:
         """The same values, to be changed on their own. The gradient flows back to this tensor."""
-        return creating.copy(self, order)
+        return of_same_kind(cast("Result", creating.duplicate(self, order)), self)
 
     def reshape(
         self,
@@ -104,9 +105,7 @@ class ShapeMethods(Value):
 
     def flatten(self, order: Order = "C") -> Result:
         """A copy of the elements along one axis."""
-        flat = shapes.ravel(self, order)
-        flat._view = None  # no array is ever written, so it is as good as a copy
-        return flat
+        return as_buffer(shapes.ravel(self, order))  # no array is ever written, so none is copied
 
     def squeeze(self, axis: Axis = None) -> Result:
         """Remove axes of length 1."""

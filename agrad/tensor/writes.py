@@ -20,6 +20,7 @@ from agrad.graph.value import Result, Value, View, base_of, is_recorded, wrap
 from agrad.modes import MODE
 from agrad.ops import indexing
 from agrad.ops.operands import Operand, operand
+from agrad.ops.scalars import as_buffer
 
 
 class Lock(Value):
@@ -39,6 +40,9 @@ class Writes(Value):
     """Item assignment and in-place arithmetic."""
 
     __slots__ = ()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return as_buffer(super().__new__(cls))  # results skip this: see Note [Scalars]
 
     def __setitem__(self, index: Any, value: Operand) -> None:
         view: View | None = getattr(value, "_view", None)

@@ -90,3 +90,12 @@ def test_a_perfect_correlation_keeps_its_second_derivative():
 def test_bad_arguments_are_refused(call, error, message):
     with pytest.raises(error, match=message):
         call(leaf([1, 2]))
+
+
+def test_a_spread_stored_as_a_complex_number_stays_real():
+    values = [1 + 1j, 3 - 1j]
+    for spread in (np.std, np.var):
+        x = leaf(values, complex)
+        spread(x, dtype=complex).backward_sync(2 + 5j)
+        expected = 2 * derivative(spread, values, dtype=complex)
+        np.testing.assert_allclose(x.grad.numpy(), expected)

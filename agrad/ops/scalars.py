@@ -1,0 +1,34 @@
+"""Telling the two kinds of tensor without axes apart, as NumPy does.
+
+Note [Scalars]. NumPy computes with no axes in scalars, which are immutable: `x += dt * v` rebinds
+`x`, and what a list kept of it stays as it was. Only a 0-d array that was made as one changes in
+place. Programs rely on both, so a tensor that was made as an array says so, with None as its
+`_view`. Results leave that slot unset.
+"""
+
+from typing import TypeVar
+
+from agrad.graph.value import Value, base_of
+
+V = TypeVar("V", bound=Value)
+
+
+def as_buffer(tensor: V) -> V:
+    """Mark a new tensor as an array of its own, which in-place operators change at any rank."""
+    tensor._view = None
+    return tensor
+
+
+def is_scalar(tensor: Value) -> bool:
+    """Whether NumPy would have a scalar here. One that keeps a `.grad` never is."""
+    return not (
+        tensor._data.ndim
+        or getattr(tensor, "_view", True) is None
+        or hasattr(tensor, "_leaf")
+        or base_of(tensor) is not None
+    )
+
+
+def of_same_kind(result: V, source: Value) -> V:
+    """A copy of `source`, which is a scalar only if that is."""
+    return result if is_scalar(source) else as_buffer(result)
