@@ -12,7 +12,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from dask.utils import funcname
@@ -85,6 +85,10 @@ class _Census:
                 self._leaves = [weakref.ref(x) for x in found if _is_leaf(x)]
             return [x for ref in self._leaves if (x := ref()) is not None and x.requires_grad]
 
+    def forget(self, function: Hashable) -> None:
+        with self._lock:
+            self._counted.pop(function, None)
+
 
 def _with_subclasses(cls: type[ag.Tensor]) -> list[type[ag.Tensor]]:
     return [cls, *(x for child in cls.__subclasses__() for x in _with_subclasses(child))]
@@ -98,20 +102,48 @@ def _is_leaf(thing: Any) -> bool:
 _CENSUS = _Census()
 
 
-def refuse_strays(function: Any, outputs: Sequence[ag.Tensor], sent: Sequence[ag.Tensor]) -> None:
-    """Raise if the outputs depend on a leaf that lives on this worker, and was not sent to it."""
-    known = {id(x) for x in (*sent, *outputs)}
-    identity = getattr(function, "__code__", None) or funcname(function)
-    strays = [x for x in _CENSUS.leaves(identity) if id(x) not in known]
-    if not strays:
-        return
-    grads = ag.grad_sync(
-        outputs, strays, [x.detach() for x in outputs], retain_graph=True, allow_unused=True
-    )
-    for stray, grad in zip(strays, grads, strict=True):
-        if grad is not None:
-            raise ag.NotDifferentiableError(
-                f"fn used a tensor of shape {stray.shape} that requires grad and lives on "
-                "the worker, such as a global of a module that the worker imported. Its gradient "
-                "would be lost. Pass the tensor, or the model that holds it, as an argument."
+def _leaves_in(data: Any) -> list[ag.Tensor]:
+    """The leaves in objects that Dask has brought here, perhaps after the last count."""
+    leaves, waiting, seen = [], [data], set()
+    while waiting:
+        thing = waiting.pop()
+        if isinstance(thing, ag.Tensor):
+            leaves += [thing] if _is_leaf(thing) else []
+        elif id(thing) not in seen and not isinstance(thing, type | ModuleType):
+            seen.add(id(thing))
+            # A function's globals lead to the whole process, which is the count's job.
+            parts = (
+                [thing.__closure__, thing.__defaults__, thing.__kwdefaults__]
+                if type(thing) is FunctionType
+                else gc.get_referents(thing)
             )
+            waiting += filter(gc.is_tracked, parts)
+    return leaves
+
+
+def refuse_strays(
+    function: Any, outputs: Sequence[ag.Tensor], sent: Sequence[ag.Tensor], data: Any
+) -> None:
+    """Raise if the outputs depend on a leaf that lives on this worker, and was not sent to it."""
+    identity = getattr(function, "__code__", None) or funcname(function)
+    known = {id(x) for x in sent}
+    candidates = (*_CENSUS.leaves(identity), *_leaves_in([data, outputs]))
+    strays = [x for x in candidates if id(x) not in known]
+    for stray in _reached(outputs, strays):
+        # What a Function saves is another object for the same leaf.
+        if not _reached([stray], [x for x in sent if x.requires_grad]):
+            _CENSUS.forget(identity)  # whatever made this one may make another
+            raise ag.NotDifferentiableError(
+                f"fn used a tensor of shape {stray.shape} that requires grad and lives on the "
+                "worker: in a future, say, or in a module that the worker imported. Its gradient "
+                "would be lost. Pass the tensor, or the model that holds it, as an argument. If it "
+                "needs no gradient, use t.detach()."
+            )
+
+
+def _reached(outputs: Sequence[ag.Tensor], leaves: Sequence[ag.Tensor]) -> list[ag.Tensor]:
+    if not leaves:
+        return []
+    seeds = [x.detach() for x in outputs]
+    grads = ag.grad_sync(outputs, leaves, seeds, retain_graph=True, allow_unused=True)
+    return [leaf for leaf, grad in zip(leaves, grads, strict=True) if grad is not None]

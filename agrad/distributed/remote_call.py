@@ -137,7 +137,7 @@ def _run(job: Job, data: list[Any]) -> _Reply:
         recorded = [x for x in outputs if x.requires_grad]
         if not job.setting.recording or not recorded:
             return _Reply(parcel, Values.of(outputs), 0)
-        refuse_strays(fn, recorded, inputs)
+        refuse_strays(fn, recorded, inputs, data)
         return _Reply(parcel, Values.of(outputs), _checksum(recorded))
 
     return job.run(work)

@@ -184,7 +184,7 @@ def _visit(
         loss = _scalar(fn(parcel.copy().open(values.leaves(), resident(held)), *params))
         grads: Sequence[ag.Tensor | None] = [None] * len(wanted)
         if loss.requires_grad and job.setting.recording:
-            refuse_strays(fn, [loss], inputs)
+            refuse_strays(fn, [loss], inputs, [data, held])
             if wanted:
                 grads = ag.grad_sync(loss, wanted, allow_unused=True)
         return [None if x is None else x.numpy() for x in (loss, *grads)]

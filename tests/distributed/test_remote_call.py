@@ -89,6 +89,49 @@ async def test_a_tensor_that_only_the_worker_would_see_is_refused(client):
         await remote(client, global_weights.hidden, np.ones(2))
 
 
+async def test_a_tensor_inside_a_future_is_refused_however_late_it_arrives(client):
+    def apply(model, x):
+        return np.sum(model(x))
+
+    x, frozen = leaf(1.0, 2.0), ag.nn.Linear(2, 1)
+    for parameter in frozen.parameters():
+        parameter.requires_grad_(False)
+    await remote(client, apply, await client.scatter(frozen, hash=False), x, workers=0)
+
+    for w in (leaf(1.0), leaf(2.0)):
+        for model in (ag.nn.Linear(2, 1), lambda x, w=w: w * x):
+            with pytest.raises(ag.NotDifferentiableError, match="lives on the worker"):
+                await remote(client, apply, await client.scatter(model, hash=False), x, workers=0)
+
+
+async def test_a_workers_own_leaf_cannot_be_returned(client):
+    with pytest.raises(ag.NotDifferentiableError, match="lives on the worker"):
+        await remote(client, lambda x: (x, global_weights.HIDDEN.w), leaf(1.0))
+
+
+async def test_an_argument_that_a_function_saves_is_not_mistaken_for_the_workers_own(client):
+    class Square(ag.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 2 * grad * ctx.saved_tensors[0]
+
+    assert await ag.func.hessian(lambda x: remote(client, lambda: Square.apply(x)))(3.0) == 2
+
+
+async def test_transforms_go_through_a_remote_node_that_returns_its_argument(client):
+    async def cube(x):
+        same, square = await remote(client, lambda a, b: (a, b * b), x, x)
+        return same * square
+
+    assert await ag.func.hessian(cube)(2.0) == 12
+    assert await ag.func.jvp(lambda x: remote(client, lambda: x), (2.0,), (3.0,)) == (2, 3)
+
+
 async def test_a_function_may_take_derivatives_for_leaves_of_its_own(client):
     def slope(w):
         x = ag.tensor([3.0], requires_grad=True)
