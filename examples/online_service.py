@@ -1,6 +1,6 @@
 """A web service that predicts digits, learns from corrections and explains itself, on one model.
 
-Run `python -m examples.online_service`, and open the address that it prints.
+Run `python examples/online_service.py`, and open the address that it prints.
 """
 
 import argparse
@@ -102,16 +102,17 @@ class Turns:
             message = f"{self.admitted} requests are in flight already. Try again shortly."
             raise HTTPException(503, message, {"Retry-After": "1"})
 
-        async def expire_on_disconnect() -> None:
+        async def expire_on_disconnect(deadline: asyncio.Timeout) -> None:
             await request.receive()  # the body has been read, so the next message is the hang-up
             if not deadline.expired():
                 deadline.reschedule(0)
 
         self.admitted += 1
-        watcher = asyncio.create_task(expire_on_disconnect())
         try:
-            async with asyncio.timeout(self._limits.seconds) as deadline, self._running:
-                yield
+            async with asyncio.timeout(self._limits.seconds) as deadline:
+                watcher = asyncio.create_task(expire_on_disconnect(deadline))
+                async with self._running:
+                    yield
         except TimeoutError:
             self.cancelled += 1
             message = f"Not done within {self._limits.seconds} s. The model is unchanged."

@@ -1,7 +1,7 @@
 """One network in two processes. An async `Function` sends activations over and gradients back.
 
-Run `python -m examples.split_learning`. This process has the images, the labels and the front half
-of the network. It starts a peer, which has the back half.
+Run `python examples/split_learning.py`. This process has the images, the labels and the front
+half of the network. It starts a peer, which has the back half.
 """
 
 import argparse

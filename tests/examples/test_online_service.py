@@ -221,7 +221,7 @@ async def test_a_bad_request_gets_a_4xx_that_names_the_cause():
 
 
 def test_one_command_serves_the_page_and_a_trained_model():
-    command = [sys.executable, "-m", "examples.online_service", "--port", "0"]
+    command = [sys.executable, "examples/online_service.py", "--port", "0"]
     root = Path(__file__).parents[2]
     with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -94,7 +94,7 @@ async def test_a_call_that_fails_after_the_peer_has_answered_changes_neither_hal
 
 
 def test_one_command_runs_it_all():
-    command = [sys.executable, "-W", "error", "-m", "examples.split_learning"]
+    command = [sys.executable, "-W", "error", "examples/split_learning.py"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
 
     assert (done.returncode, done.stderr) == (0, "")
