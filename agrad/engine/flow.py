@@ -38,7 +38,7 @@ class Flow:
         plan, ready, grads, spent = self.plan, self.ready, self._grads, self.spent
         nodes, pins, ends, wanted = plan.nodes, plan.saved, plan.ends, plan.wanted
         targets, turns, awaited = plan.targets, plan.turns, plan.awaited
-        create_graph, heavy, used = self._create_graph, costs.HEAVY, 0.0
+        create_graph, early, heavy, used = self._create_graph, self._early, costs.HEAVY, 0.0
         try:
             while ready and used < budget:
                 position = -ready[0]
@@ -68,9 +68,13 @@ class Flow:
                     part, parent = rule(grad, saved), nodes[target]
                     if part.shape != parent.shape or part.dtype is not parent.dtype:
                         part = conform(part, parent)
-                    if awaited[target] == 1 and grads[target] is None:
+                    turn, total = awaited[target], grads[target]
+                    if turn == 1 and total is None:
                         grads[target] = part
                         heappush(ready, -target)
+                    elif turn == turns[edge] > 1 and not early and part.size < _LARGE:
+                        grads[target] = part if total is None else total + part
+                        awaited[target] = turn - 1
                     else:
                         self.deliver(target, turns[edge], part)
                         if self.large_sums:

@@ -15,7 +15,9 @@ from agrad.graph.value import Value
 def conform(grad: Any, node: Node) -> Any:
     """Undo broadcasting and type promotion. On a tensor, that is recorded too."""
     shape = node.shape
-    if grad.shape != shape:
+    if type(grad) is np.ndarray and grad.dtype.char in "fd" and grad.shape[1:] == shape != ():
+        grad = np.add.reduce(grad, 0)  # a bias: what the lines below do, in half the time
+    elif grad.shape != shape:
         if not _stretches(shape, grad.shape):
             raise GradientShapeError(
                 f"a rule gave a gradient of shape {grad.shape} for an operand of shape {shape}."

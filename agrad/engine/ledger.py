@@ -85,15 +85,17 @@ def leave(call: Call, committed: list[Leaf], on_loop: bool) -> None:
         _open.pop(call.number, None)
         _tickets.pop(call.number, None)
         horizon = _horizon()
-        leaves = committed
+        leaves = [leaf for leaf in committed if not leaf.settle(horizon)]
         while _unfolded and _unfolded[0][0] < horizon:
             if (leaf := heapq.heappop(_unfolded)[2]()) is not None:
                 leaf.watched = False
                 leaves.append(leaf)
+        if not leaves:
+            return
         heavy = on_loop and sum(leaf.cost_of_folding(horizon) for leaf in leaves) >= costs.HEAVY
     if heavy:
         pool.detach(_fold, leaves, horizon)
-    elif leaves:
+    else:
         _fold(leaves, horizon)
 
 

@@ -59,10 +59,10 @@ class Plan:
                 return step
             node: Any = todo.pop()
             if node is not None:
-                if type(node) is Version:
-                    found.append(self._meet_leaf(node))
-                elif node.uses > 1 and node in seen:
+                if node.uses > 1 and node in seen:
                     found.append(seen[node])
+                elif type(node) is Version:
+                    found.append(self._meet_leaf(node))
                 elif inputs is not None and self._stop_at_inputs and node in inputs:
                     found.append(self._add_end(node))
                 else:
@@ -117,9 +117,10 @@ class Plan:
         position = self._seen.get(leaf)
         if position is None:
             self.oldest[leaf] = version.writes
-            return self._add_end(leaf)
-        if version.writes < self.oldest[leaf]:
+            position = self._add_end(leaf)
+        elif version.writes < self.oldest[leaf]:
             self.oldest[leaf] = version.writes
+        self._seen[version] = position
         return position
 
     def _add_end(self, node: Node) -> int:

@@ -132,6 +132,14 @@ class Leaf(Node):
                 self._known = (count, total)
         return total
 
+    def settle(self, horizon: float) -> bool:
+        """Fold, if that takes no sum, as after most calls. The caller holds the lock."""
+        parts = self.parts
+        if len(parts) == 1 and self._base is None is self._loan and parts[0][0][0] < horizon:
+            self._restart(parts[0][1], [])
+            return True
+        return False
+
     def cost_of_folding(self, horizon: float) -> float:
         count, known = self._count_before(horizon), self._known[0]
         additions = count - known if 0 < known <= count else count - (self._base is None)

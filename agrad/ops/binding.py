@@ -11,7 +11,7 @@ import numpy as np
 from agrad.graph.node import Bundle, Fork, Node, Rule, Rules
 from agrad.graph.value import Value, plain, wrap
 
-_FEW = 256  # elements; up to here it is quicker to look for zeros in g than for NaNs in the result
+_FEW = 4096  # elements; up to here argmax finds a NaN sooner than max, even if it has to copy
 
 
 def parameters(function: Callable[..., Any]) -> list[str]:
@@ -32,18 +32,20 @@ def bind(rule: Callable[..., Any], places: Sequence[int]) -> Rule:
     return lambda g, saved: rule(g, *[saved[place] for place in places])
 
 
-def repairing_zeros(rule: Rule) -> Rule:
+def repairing_zeros(rule: Callable[[Any, Any], Any], place: int | None = None) -> Rule:
     """Note [Zero gradients]. A gradient of exactly zero contributes zero, even through inf or NaN.
 
     Only the entries that came out NaN are repaired. Masking every zero would also erase the
-    second derivatives that pass through them.
+    second derivatives that pass through them. With `place`, this also does the work of `bind`.
     """
-    count_nonzero, ndarray = np.count_nonzero, np.ndarray
+    ndarray = np.ndarray
 
     def repaired(g: Any, saved: Any) -> Any:
-        part = rule(g, saved)
-        if type(g) is ndarray and g.size <= _FEW and count_nonzero(g) == g.size:
-            return part
+        part = rule(g, saved if place is None else saved[place])
+        if type(part) is ndarray and 0 < part.size <= _FEW:
+            top = part.item(part.argmax())  # NaN if any is
+            if top == top:
+                return part
         return repair_zeros(g, part)
 
     return repaired
@@ -54,7 +56,7 @@ def repair_zeros(g: Any, part: Any) -> Any:
     values = plain(part)
     if not values.size:
         return part
-    top = values.max()  # NaN if any is, in one fast pass
+    top = values.max() if values.ndim else values  # NaN if any is, in one fast pass
     if top == top:
         return part
     return np.where(np.isnan(values) & (plain(g) == 0), 0, part)
@@ -81,6 +83,13 @@ def unbundling(rule: Callable[..., Any], outputs: int) -> Callable[..., Any]:
     return lambda g, *args: rule(tuple(map(g.parts.get, range(outputs))), *args)
 
 
+def _finished(rule: Callable[..., Any], places: list[int], conjugate: bool, repair: bool) -> Rule:
+    if repair and not conjugate and len(places) == 1:
+        return repairing_zeros(rule, places[0])
+    bound = conjugating(bind(rule, places)) if conjugate else bind(rule, places)
+    return repairing_zeros(bound) if repair else bound
+
+
 class Layout(Rules):
     """An op's rules for one choice of operands that require grad, and what those must save.
 
@@ -98,6 +107,8 @@ class Layout(Rules):
         needs: Sequence[Sequence[str]],
         recorded: Sequence[int],
         variadic: bool,
+        conjugate: bool,
+        repair: bool,
     ) -> None:
         names = list(dict.fromkeys(need for rule_needs in needs for need in rule_needs))
         for need in names:
@@ -109,7 +120,7 @@ class Layout(Rules):
         self.shapes = tuple(sources.index(need.removesuffix("_shape")) for need in shapes)
         order = values + shapes
         bound = [
-            bind(rule, [order.index(need) for need in rule_needs])
+            _finished(rule, [order.index(need) for need in rule_needs], conjugate, repair)
             for rule, rule_needs in zip(rules, needs, strict=True)
         ]
         self._out = values.index("out") if "out" in values else None

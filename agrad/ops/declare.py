@@ -145,21 +145,24 @@ class Op:
             rule = self._rules[index]
             if rule is None:
                 raise NotDifferentiableError(
-                    f"agrad cannot differentiate `{self.name}` with respect to its operand "
-                    f"{position}. Pass t.detach() there to treat it as a constant."
+                    f"agrad cannot differentiate `{self.name}` with respect to its argument "
+                    f"{position + 1}. Pass t.detach() there to treat it as a constant."
                 )
             if self._variadic:
                 rule = _at_position(rule, position)
             rules.append(binding.unbundling(rule, outputs) if outputs else rule)
             needs.append(self._needs[index])
-        layout = Layout(
-            self.name, self._sources, len(self._rules), rules, needs, recorded, self._variadic
+        return Layout(
+            self.name,
+            self._sources,
+            len(self._rules),
+            rules,
+            needs,
+            recorded,
+            self._variadic,
+            conjugate=is_complex and self._holomorphic,
+            repair=self._repair,
         )
-        if is_complex and self._holomorphic:
-            layout.rules = tuple(map(binding.conjugating, layout.rules))
-        if self._repair:
-            layout.rules = tuple(map(binding.repairing_zeros, layout.rules))
-        return layout
 
     def _record(
         self,

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from agrad.forks import fence
 from agrad.graph import costs
-from agrad.graph.node import Node, Shape
-from agrad.graph.value import Result, Value, wrap
+from agrad.graph.node import Shape
+from agrad.graph.value import Result, Value, record, wrap
 from agrad.modes import MODE
 from agrad.ops.declare import DISPATCH, Op
 from agrad.ops.operands import Array, Operand, operand
@@ -185,7 +185,7 @@ def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Resu
         layout, parents, saved = _RIGHT, (right,), (a.copy("K") if a is x else a,)
     else:
         layout, parents, saved, work = _BOTH, (left, right), (b, a), 2 * work
-    return wrap(out, Node(layout, parents, saved, out.shape, out.dtype, work))
+    return record(out, layout, parents, saved, work)
 
 
 def _any_rank(x: Any, y: Any, dtype: DTypeLike | None, op: Op = _general) -> Result:

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from agrad.graph import costs
-from agrad.graph.node import Node
-from agrad.graph.value import Result, Value, wrap
+from agrad.graph.value import Result, Value, record, wrap
 from agrad.modes import MODE
 from agrad.ops.declare import DISPATCH, Op
 from agrad.ops.operands import NUMBERS, Operand, operand
@@ -53,7 +52,7 @@ def unary(
         if type(out) is not ndarray:
             out = np.asarray(out)
         work = costs.NODE + out.size * per_element
-        return wrap(out, Node(layout, (parent,), save(data, out, None), out.shape, out.dtype, work))
+        return record(out, layout, (parent,), save(data, out, None), work)
 
     return _publish(function, ufunc)
 
@@ -95,8 +94,7 @@ def binary(
         out = ufunc(a, b)
         if type(out) is not ndarray:
             out = np.asarray(out)
-        out_dtype = out.dtype
-        if out_dtype.kind != "f":
+        if out.dtype.kind != "f":
             return _general(op, ufunc, [x, y], None)
         work = costs.NODE + out.size * per_element
         parents: Any
@@ -106,7 +104,7 @@ def binary(
             parents, (layout, save) = (right,), cases[1]
         else:
             parents, (layout, save), work = (left, right), cases[2], 2 * work
-        return wrap(out, Node(layout, parents, save(a, b, out), out.shape, out_dtype, work))
+        return record(out, layout, parents, save(a, b, out), work)
 
     return _publish(function, ufunc)
 
@@ -141,6 +139,10 @@ def _saver(values: Sequence[int], shapes: Sequence[int]) -> Callable[[Any, Any, 
             return lambda a, b, c: (a,)
         case [1]:
             return lambda a, b, c: (b,)
+        case [0, 1]:
+            return lambda a, b, c: (a, b)
+        case [1, 0]:
+            return lambda a, b, c: (b, a)
     return lambda *sources: tuple([sources[index] for index in values])
 
 
