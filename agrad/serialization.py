@@ -158,7 +158,7 @@ def _write(arrays: dict[str, NDArray[Any]], metadata: dict[str, str], path: Path
 
 def _read(reader: Any, name: str, path: object) -> Tensor:
     stored = reader.get_slice(name).get_dtype()
-    if stored.startswith(("F4", "F6", "F8")):
+    if stored.partition("_")[0] in ("F4", "F6", "F8"):
         raise ValueError(
             f"`{name}` in {path} is quantised to {stored}, which NumPy lacks. Use the model's "
             "float16, bfloat16 or float32 weights."
