@@ -52,12 +52,17 @@ def clip_grad_norm_(
         factor = limit / (total + 1e-6)
         if not factor >= 1:
             for param, grad in grads:
-                param.grad = Tensor(grad * factor, copy=False)
+                param.grad = Tensor(_widened(grad) * factor, grad.dtype, copy=False)
     return Tensor(total)
 
 
+def _widened(array: Any) -> Any:
+    """In float16, squares would overflow and a small factor would be zero."""
+    return array.astype(np.promote_types(array.dtype, np.float32), copy=False)
+
+
 def _norm(array: Any, order: float) -> float:
-    flat = array.reshape(-1).astype(np.promote_types(array.dtype, np.float32), copy=False)
+    flat = _widened(array).reshape(-1)
     norm = float(np.linalg.norm(flat, order)) if flat.size else 0.0
     if norm == math.inf and (top := float(np.abs(flat).max())) < math.inf:
         return top * float(np.linalg.norm(flat / top, order))  # only the powers overflowed
