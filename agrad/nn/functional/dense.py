@@ -10,8 +10,14 @@ import numpy as np
 from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.nn.functional.kernels import add_into, indices
+from agrad.ops.binding import all_plain
 from agrad.ops.declare import implements, primitive
+from agrad.ops.matrix_product import product
 from agrad.ops.operands import Array, Operand, operand
+
+# OpenBLAS packs a large column-major matrix faster as the left factor. With 32 rows and GPT-2's
+# weights that saves over a quarter of a product's time; from 256 rows it saves nothing.
+_FEW_ROWS, _LARGE_WEIGHT = 64, 1 << 18
 
 
 def _rows(x: Array) -> Array:
@@ -19,16 +25,23 @@ def _rows(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
 
 
+def _times(rows: Array, matrix: Array) -> Array:
+    few = len(rows) <= _FEW_ROWS and matrix.size >= _LARGE_WEIGHT
+    if few and all_plain(rows, matrix) and matrix.flags.f_contiguous:
+        return np.ascontiguousarray(product(matrix.T, rows.T).T)
+    return product(rows, matrix)
+
+
 def _product(x: Any, weight: Any) -> Any:
-    return (_rows(x) @ weight.T).reshape((*x.shape[:-1], len(weight)))
+    return _times(_rows(x), weight.T).reshape((*x.shape[:-1], len(weight)))
 
 
 def _input_rule(g: Array, weight: Array, x_shape: tuple[int, ...]) -> Array:
-    return (_rows(g) @ weight).reshape(x_shape)
+    return _times(_rows(g), weight).reshape(x_shape)
 
 
 def _weight_rule(g: Array, x: Array) -> Array:
-    return _rows(g).T @ _rows(x)
+    return product(_rows(g).T, _rows(x))
 
 
 def _cost(x: Any, weight: Any, out: Any) -> float:

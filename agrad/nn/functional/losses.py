@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from agrad.graph.value import plain
 from agrad.nn.functional.activations import logistic
 from agrad.nn.functional.kernels import BLOCK, cast, indices, real
 from agrad.nn.functional.normalizing import log_softmax, normalized_exp
@@ -126,7 +127,10 @@ def _by_row(x: Array) -> Array:
 
 
 def _against(x: Array, mass: Array, weights: Any) -> Array:
-    return -(log_softmax(x, 1) * (mass if weights is None else mass * weights)).sum(1)
+    logs, mass = log_softmax(x, 1), mass if weights is None else mass * weights
+    if (masked := np.isneginf(plain(logs))).any():  # a class without mass costs 0, and not NaN
+        logs = np.where(masked & (plain(mass) == 0), 0, logs)
+    return -(logs * mass).sum(1)
 
 
 def _labelled(

@@ -1,0 +1,148 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import agrad as ag
+from agrad import nn
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        self.table = nn.Embedding(3, 2)
+        self.layers = [nn.LayerNorm(2), {"drop": nn.Dropout()}]
+        self.head = nn.Linear(2, 3, bias=False)
+        self.head.weight = self.table.weight
+        self.gain = nn.Parameter(1.0)
+        self.register_buffer("count", np.array([7]))
+        self.register_buffer("scratch", np.zeros(2), persistent=False)
+
+
+def values(model):
+    return {name: tensor.tolist() for name, tensor in model.state_dict().items()}
+
+
+def test_parameters_are_found_in_lists_and_a_tied_one_is_listed_once():
+    names = ["gain", "table.weight", "layers.0.weight", "layers.0.bias"]
+    assert [name for name, _ in Tied().named_parameters()] == names
+    assert list(Tied().state_dict()) == ["gain", "count", *names[1:], "head.weight"]
+
+
+def test_eval_and_freezing_reach_every_layer():
+    model = Tied().eval().requires_grad_(False)
+    assert not any(module.training for module in model.modules())
+    assert not any(parameter.requires_grad for parameter in model.parameters())
+    assert model.layers[1]["drop"](np.ones(50)).tolist() == [1] * 50
+    assert 0 in model.train().layers[1]["drop"](np.ones(50)).tolist()
+
+
+def test_a_state_dict_never_changes():
+    model = Tied()
+    state = model.state_dict()
+    with ag.no_grad():
+        model.gain += 1
+    assert (state["gain"].item(), model.gain.item()) == (1, 2)
+
+
+def test_loading_keeps_the_parameters_their_dtypes_and_their_ties():
+    source, model = Tied(), Tied()
+    parameters = list(model.parameters())
+    state = source.state_dict()
+    state["head.weight"] = state.pop("table.weight").numpy().astype(float)
+    assert model.load_state_dict(state) == ([], [])
+    assert values(model) == values(source)
+    assert all(
+        a is b and a.requires_grad for a, b in zip(parameters, model.parameters(), strict=True)
+    )
+    assert model.head.weight.dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"layers.0.bias": None}, "Missing keys: layers.0.bias"),
+        ({"extra": np.ones(1)}, "Unexpected keys: extra"),
+        ({"head.weight": np.ones((2, 3))}, r"\(2, 3\), where \(3, 2\).*transposed"),
+        ({"head.weight": np.ones((3, 2))}, "one tensor here"),
+        ({"count": np.array([0.5])}, "does not fit in int64"),
+        ({"layers.0.bias": "text"}, "layers.0.bias"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(change, message):
+    model = Tied()
+    before = values(model)
+    state = {name: x for name, x in (Tied().state_dict() | change).items() if x is not None}
+    with pytest.raises(RuntimeError, match=message):
+        model.load_state_dict(state)
+    assert values(model) == before
+
+
+def test_a_lenient_load_reports_what_it_passed_over():
+    model = nn.Linear(1, 1)
+    assert model.load_state_dict({"bias": [3.0], "x": 1}, strict=False) == (["weight"], ["x"])
+    assert model.bias.tolist() == [3]
+
+
+def test_a_path_is_no_state_dict():
+    with pytest.raises(TypeError, match=r"ag\.load"):
+        Tied().load_state_dict("model.safetensors")
+
+
+def test_a_parameter_cannot_be_replaced_by_a_plain_tensor():
+    model = Tied()
+    with pytest.raises(TypeError, match="no longer be trained"):
+        model.gain = model.gain * 2
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_has_parameters_of_its_own_with_the_same_ties(clone):
+    model = Tied()
+    twin = clone(model)
+    twin.head(np.ones(2)).sum().backward_sync()
+    assert values(twin) == values(model)
+    assert twin.table.weight.grad is not None
+    assert model.table.weight.grad is None
+
+
+async def test_forward_may_be_async():
+    class Threaded(nn.Linear):
+        async def forward(self, x):
+            return await ag.to_thread(super().forward, x)
+
+    model = Threaded(2, 1)
+    await (await model([3.0, 4.0])).sum().backward()
+    assert model.weight.grad.tolist() == [[3, 4]]
+    model.zero_grad()
+    assert model.weight.grad is None
+
+
+def test_containers_index_and_name_their_modules():
+    first, second = nn.Linear(2, 3), nn.ReLU()
+    model = nn.Sequential({"dense": first}).append(second)
+    assert (list(model), model[-1], list(model[:1])) == ([first, second], second, [first])
+    assert list(model.state_dict()) == ["dense.weight", "dense.bias"]
+    assert list(nn.ModuleList([second, first]).state_dict()) == ["1.weight", "1.bias"]
+    assert "(dense): Linear(in_features=2, out_features=3, bias=True)" in repr(model)
+    with pytest.raises(TypeError, match=r"nn\.ReLU\(\)"):
+        nn.Sequential(nn.ReLU)
+
+
+def test_a_convolutional_network_learns_to_tell_rows_from_columns():
+    nn.manual_seed(0)
+    model = nn.Sequential(
+        nn.Conv2d(1, 4, 3, padding="same"),
+        nn.SiLU(),
+        nn.MaxPool2d(2),
+        nn.AvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(4, 2),
+    )
+    rows = np.repeat(np.eye(4, dtype=np.float32)[:, None, :, None], 4, axis=3)
+    images, labels = np.concatenate([rows, rows.mT]), np.repeat([0, 1], 4)
+    optimizer = ag.optim.Adam(model.parameters(), 0.05)
+    for _ in range(40):
+        nn.functional.cross_entropy(model(images), labels).backward_sync()
+        optimizer.step()
+    assert model(images).dtype == np.float32
+    assert model(images).numpy().argmax(1).tolist() == labels.tolist()
