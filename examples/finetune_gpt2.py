@@ -87,12 +87,12 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state.keys() != self.state_dict().keys():
-            raise ValueError("the checkpoint is not from this program. Name another --checkpoint.")
+            raise ValueError("the checkpoint is not from this program.")
         for name, ours in self.settings.items():
             if state["settings"][name] != ours:
                 raise ValueError(
                     f"the checkpoint is of a run whose {name} was {state['settings'][name]}, and "
-                    f"not {ours}. Use the same, or name another --checkpoint to start afresh."
+                    f"not {ours}. Use the same to go on."
                 )
         self.adapters.load_state_dict(state["adapters"])
         self.optimizer.load_state_dict(state["optimizer"])
@@ -166,7 +166,10 @@ async def finetune(args: argparse.Namespace) -> tuple[float, float]:
     model, tokenizer, tokens = await ag.to_thread(load, args)
     trainer = Trainer(model, tokens, args)
     if await ag.to_thread(args.checkpoint.exists):
-        trainer.load_state_dict(await ag.to_thread(ag.load, args.checkpoint))
+        try:
+            trainer.load_state_dict(await ag.to_thread(ag.load, args.checkpoint))
+        except ValueError as error:
+            raise ValueError(f"{error} To start afresh, name another --checkpoint.") from error
         print(f"Resuming from step {trainer.steps} of {args.checkpoint}")
     prompt = tokenizer.encode(args.prompt).ids if args.prompt else tokens[:6].tolist()
     if len(prompt) >= model.config.n_positions:

@@ -85,7 +85,8 @@ class Attention(nn.Module):
 
     def forward(self, x: ag.Tensor, cache: Cache | None) -> ag.Tensor:
         batch, length, _ = x.shape
-        q, k, v = self.c_attn(x).reshape(batch, length, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
+        mixed = self.c_attn(x).reshape(batch, length, 3, self.heads, -1)
+        q, k, v = (part.swapaxes(1, 2) for part in np.unstack(mixed, axis=2))
         if cache is not None:
             if self in cache:
                 k, v = (np.concatenate(both, 2) for both in zip(cache[self], (k, v), strict=True))

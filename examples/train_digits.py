@@ -76,7 +76,7 @@ async def learn(
 ) -> None:
     for _ in range(steps):
         rows = nn.generator().integers(len(data.labels), size=BATCH)  # this task's own draws
-        loss = F.cross_entropy(model(data.images[rows]), data.labels[rows])
+        loss = F.cross_entropy(model(data.images[rows]), data.labels[rows], label_smoothing=0.1)
         # The others step while this call runs, so its gradient is for slightly older weights.
         await loss.backward(max_staleness=4 * TASKS)
         optimizer.param_groups[0]["lr"] = RATE * (1 - bar.n / bar.total)
@@ -95,8 +95,8 @@ async def train(data: Digits, held_out: Digits, steps: int = STEPS) -> Report:
         nn.Dropout(0.2),
         nn.Linear(WIDTH, 10),
     )
-    # Stale gradients lag as momentum does, so Adam gets less of its own.
-    optimizer = ag.optim.Adam(model.parameters(), RATE, betas=(0.5, 0.999))
+    # Stale gradients lag as momentum does, so Adam gets none of its own.
+    optimizer = ag.optim.Adam(model.parameters(), RATE, betas=(0.0, 0.99))
 
     stalls = [0.0]
     with ag.trace() as trace, tqdm(total=TASKS * steps, unit="step") as bar:
