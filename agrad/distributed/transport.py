@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import uuid
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 import dask
@@ -14,7 +14,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import GraphNode, List, TaskRef
 from dask.typing import Key
 from distributed import Client, Future
-from distributed.client import FutureCancelledError
+from distributed.client import FutureCancelledError, FuturesCancelledError
 
 import agrad as ag
 
@@ -97,13 +97,25 @@ async def on_loop_of(client: Any, work: Callable[[], Coroutine[Any, Any, T]]) ->
         )
     loop = client.loop.asyncio_loop
     if loop is asyncio.get_running_loop():
-        return await work()
+        return await _explained(work)
     if not loop.is_running():
         raise RuntimeError(
             "the event loop of this asynchronous Dask client is not running. Await forward and "
             "backward on the loop that made the client, or use a blocking Client."
         )
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), loop))
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_explained(work), loop))
+
+
+async def _explained(start: Callable[[], Awaitable[T]]) -> T:
+    """Dask reports lost data as a cancellation, which must not pass for our own."""
+    try:
+        return await start()
+    except (FutureCancelledError, FuturesCancelledError) as error:
+        raise RuntimeError(
+            f"Dask gave up this call: {error}\nEither the client was closed, or data that the "
+            "call needs is gone. Scattered data dies with its worker; what client.submit or "
+            "persist made is computed again."
+        ) from None
 
 
 async def compute(
@@ -115,21 +127,11 @@ async def compute(
         graph = Graph()
         return graph.submit(client, build(graph), workers)
 
-    async def fetch() -> Any:
-        try:
-            return await future
-        except FutureCancelledError as error:  # which must not pass for our own cancellation
-            raise RuntimeError(
-                f"Dask gave up this call: {error}\nEither the client was closed, or data that the "
-                "call needs is gone. Scattered data dies with its worker; what client.submit or "
-                "persist made is computed again."
-            ) from None
-
     # If we are cancelled meanwhile, the thread drops the future, and that releases it.
     future: Any = await ag.to_thread(submit)
     # This task is never cancelled, since Dask shares one transfer among all who are fetching and
     # would cancel it for them all. It ends once the future is released.
-    fetching = asyncio.create_task(fetch())
+    fetching = asyncio.create_task(_explained(lambda: future))
     fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
     try:
         while True:

@@ -107,6 +107,16 @@ async def test_closing_the_client_fails_its_calls_with_the_cause(client, cluster
         await loss.backward()
 
 
+async def test_data_that_is_gone_fails_a_call_with_the_cause(client):
+    gone = await client.scatter(np.ones(3), hash=False)
+    await client.cancel(gone)
+
+    with pytest.raises(RuntimeError, match="data that the call needs is gone"):
+        await sum_over(client, np.dot, [gone], weights())
+    with pytest.raises(RuntimeError, match="data that the call needs is gone"):
+        await remote(client, np.dot, gone, weights())
+
+
 def test_a_blocking_client_works_and_serves_a_blocking_backward(cluster, run):
     async def forward():
         return await remote(client, np.sum, w) + await sum_over(client, np.dot, [np.ones(3)], w)
