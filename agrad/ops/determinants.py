@@ -12,6 +12,7 @@ from agrad.graph.value import Result, plain
 from agrad.ops.declare import implements, implements_many, primitive
 from agrad.ops.matrices import adjoint, identity_like, lapack_cost, transposed
 from agrad.ops.operands import Array, Operand
+from agrad.ops.recurrences import times
 from agrad.ops.solving import inverse
 
 __all__ = ["det", "slogdet"]
@@ -33,16 +34,39 @@ def _cofactors_forward(matrices: list[Any], known_det: Any) -> Any:
                 return cofactors
 
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    u, s, vh = np.linalg.svd(np.where(finite, a, 0).astype(np.result_type(a, np.float64)))
+    wide = np.where(finite, a, 0).astype(np.result_type(a, np.float64))
+    cofactors = _higher_cofactors(wide, directions) if directions else _balanced_cofactors(wide)
+    return np.where(finite, cofactors, np.nan).astype(a.dtype)
+
+
+def _phase(u: Any, vh: Any) -> Any:
+    return np.linalg.slogdet(u @ vh).sign[..., None, None]
+
+
+def _balanced_cofactors(a: Any) -> Any:
+    """By an SVD of `a` with rows and columns of one size, since it would lose the small ones."""
+    log_scale = 0.0
+    for axis in (-1, -2):
+        sizes = abs(a).max(axis, keepdims=True, initial=0)
+        a = a / np.where(sizes == 0, 1, sizes)
+        log_scale = log_scale + _log_products_without(sizes.squeeze(axis), 1).reshape(sizes.shape)
+    u, s, vh = np.linalg.svd(a)
+    logs = _log_products_without(s, 1)[..., None, :]
+    top = logs.max(-1, keepdims=True, initial=np.finfo(s.dtype).min)
+    unit = _phase(u, vh) * ((u * np.exp(logs - top)) @ vh).conj()
+    return times(unit, np.exp(top + log_scale))
+
+
+def _higher_cofactors(a: Any, directions: list[Any]) -> Any:
+    u, s, vh = np.linalg.svd(a)
     rotated = _diagonal_cofactors(s, [adjoint(u) @ e @ adjoint(vh) for e in directions])
-    phase = np.linalg.slogdet(u @ vh).sign[..., None, None]
-    return np.where(finite, phase * (u.conj() @ rotated @ vh.conj()), np.nan).astype(a.dtype)
+    return _phase(u, vh) * (u.conj() @ rotated @ vh.conj())
 
 
 def _diagonal_cofactors(s: Any, directions: list[Any]) -> Any:
     """The same at `diag(s)`, by Leibniz's formula: each derivative takes over one row of it."""
     last, eye = len(directions), np.eye(s.shape[-1])
-    weights = _products_without(s, last + 1)
+    weights = np.exp(_log_products_without(s, last + 1))
     total = np.zeros(s.shape + s.shape[-1:])
     for columns in itertools.permutations(range(last + 1)):
         sign = (-1) ** sum(i > j for i, j in itertools.combinations(columns, 2))
@@ -56,8 +80,8 @@ def _diagonal_cofactors(s: Any, directions: list[Any]) -> Any:
     return total
 
 
-def _products_without(s: Any, count: int) -> Any:
-    """At `[..., i, j]`, the product of all of `s` but those entries, or 0 if an index repeats."""
+def _log_products_without(s: Any, count: int) -> Any:
+    """At `[..., i, j]`, the log of the product of the rest of `s`, or -inf if an index repeats."""
     indices = np.indices(s.shape[-1:] * count, sparse=True)
 
     def sum_of_others(x: Any) -> Any:
@@ -66,7 +90,7 @@ def _products_without(s: Any, count: int) -> Any:
     vanishes = sum_of_others(s == 0) > 0
     for i, j in itertools.combinations(indices, 2):
         vanishes = vanishes | (i == j)
-    return np.where(vanishes, 0, np.exp(sum_of_others(np.log(np.where(s == 0, 1, s)))))
+    return np.where(vanishes, -np.inf, sum_of_others(np.log(np.where(s == 0, 1, s))))
 
 
 def _cofactors_rule(g: Array, position: int, matrices: list[Array]) -> Array:

@@ -90,7 +90,7 @@ def _refuse_repeated(w: Any, v: Any, g_w: Any, g_v: Any) -> None:
         used = (g_w is not None and g_w != 0) | (g_v is not None and g_v.any(-2))
         if (repeated & parallel & rows(used)).any():
             raise no_gradient("eig", "a repeated eigenvalue lacks a full set of eigenvectors")
-        # In `v @ diag(f(w)) @ inv(v)` the overlap of these vectors cancels, so `Gaps` would miss it.
+        # In `v @ diag(f(w)) @ inv(v)` these vectors' overlap cancels, so `Gaps` would miss it.
         if g_w is not None and g_v is not None and (repeated & rows(g_v.any(-2))).any():
             raise no_gradient("eig", WEIGHTED)
 

@@ -123,7 +123,7 @@ def by_eigh(x):
 def by_eig(x):
     w, v = linalg.eig(x)
     order = np.argsort(w)
-    return w[order], v[:, order]
+    return w[order].real, v[:, order].real  # from NumPy 2.5 they are always complex
 
 
 def by_svd(x):
@@ -235,7 +235,7 @@ def test_a_null_vector_has_a_gradient(shape):
         (lambda x: linalg.qr(x).Q.sum(), np.zeros((3, 2)), "linearly dependent"),
         (lambda x: linalg.qr(x, "raw"), WEIGHTS, "mode 'raw'"),
         (lambda x: linalg.svd(x, False).U.sum(), WEIGHTS[:, :2] * [1, 0], "value is 0"),
-        (lambda x: (linalg.eigvals(x) ** 2).sum(), [[1.0, 1.0], [0.0, 1.0]], "full set"),
+        (lambda x: (linalg.eigvals(x) ** 2).real.sum(), [[1.0, 1.0], [0.0, 1.0]], "full set"),
         (lambda x: linalg.norm(x, x[0]), WEIGHTS[0], "order of a norm"),
     ],
 )
@@ -257,3 +257,15 @@ def test_a_large_system_with_one_right_hand_side_has_the_right_gradient():
     a = np.random.default_rng(0).standard_normal((120, 120)) + 30 * np.eye(120)
     got = gradient(lambda b: linalg.solve(a, b).sum(), np.ones(120))
     assert_allclose(got, linalg.inv(a).sum(0))
+
+
+@pytest.mark.parametrize("scales", [(1e-20, 1, 1), (1e100, 1, 1e-100), (1, 1e-30, 1e-30)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_det_of_a_singular_matrix_keeps_its_small_rows_and_columns(scales, transposed):
+    a = np.array([[1.0, 2, 3], [4, 5, 7], [0, 0, 0]]) * np.array(scales)[:, None]
+    expected = np.array([[0, 0, 0], [0, 0, 0], np.cross(a[0], a[1])])
+    if transposed:
+        a, expected = a.T, expected.T
+    x = ag.tensor(a, requires_grad=True)
+    linalg.det(x).backward_sync()
+    np.testing.assert_allclose(x.grad.numpy(), expected, rtol=1e-11)
