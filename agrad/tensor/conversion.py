@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal, Self, cast
 
 import numpy as np
@@ -63,6 +64,15 @@ class Conversion(Value):
 
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self._data.item(), ndigits)
+
+    def __floor__(self) -> int:
+        return cast(int, math.floor(self._data.item()))
+
+    def __ceil__(self) -> int:
+        return cast(int, math.ceil(self._data.item()))
+
+    def __trunc__(self) -> int:
+        return int(self._data)
 
     def __index__(self) -> int:
         return self._data.__index__()

@@ -114,6 +114,8 @@ def at(ufunc: np.ufunc, target: Any, index: Any, *others: Any) -> None:
         if ufunc in (np.add, np.subtract) and current.dtype.kind in "fc":
             values = storable(others[0], current.dtype)
             check_cast(values.dtype, current.dtype, "same_kind")
+            # Repeats are added up first, which booleans and small integers could not hold.
+            values = values.astype(np.result_type(values.dtype, current.dtype), copy=False)
             values = np.broadcast_to(values, plain(current)[key].shape)
             return ufunc(current, scatter(values, current.shape, key)).astype(current.dtype)
         result = on_arrays(np.array, name, (current,), {})

@@ -1,4 +1,5 @@
 import copy
+import math
 import pickle
 
 import numpy as np
@@ -90,3 +91,15 @@ def test_a_tensors_values_cannot_be_changed_through_an_array(w):
     for array in (w.numpy(), np.asarray(w.detach())):
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 0
+
+
+@pytest.mark.parametrize("function", [int, round, math.floor, math.ceil, math.trunc])
+@pytest.mark.parametrize("value", [-1.7, 2.2])
+def test_rounding_to_an_integer_loses_no_gradient_and_so_works(function, value):
+    assert function(ag.tensor(value, requires_grad=True)) == function(value)
+
+
+def test_the_refusal_of_one_element_is_the_cause_of_numpys_error():
+    with pytest.raises(ValueError, match="setting an array element") as caught:
+        np.zeros(2)[0] = ag.tensor(1.0, requires_grad=True)
+    assert "ag.zeros(shape)" in str(caught.value.__cause__)

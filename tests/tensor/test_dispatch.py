@@ -153,3 +153,12 @@ def test_a_saved_array_may_be_called_out(x, tmp_path):
     np.savez(tmp_path / "values.npz", out=x)
     with np.load(tmp_path / "values.npz") as saved:
         np.testing.assert_array_equal(saved["out"], VALUES)
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract])
+@pytest.mark.parametrize("values", [[True] * 3, np.uint8([200] * 3), np.float32([2**24, 1, 1])])
+def test_at_adds_repeats_up_in_the_dtype_of_its_target(ufunc, values):
+    totals, expected = ag.zeros(2), np.zeros(2)
+    for target in (totals, expected):
+        ufunc.at(target, [1, 1, 1], values)
+    assert totals.tolist() == expected.tolist()
