@@ -64,7 +64,8 @@ class Trainer:
         starts = nn.generator().integers(len(self.tokens) - self.window + 1, size=(self.batch, 1))
         loss = await ag.to_thread(self.model.loss, self.tokens[starts + np.arange(self.window)])
         await loss.backward()
-        ag.optim.clip_grad_norm_(self.adapters.parameters(), 1.0, error_if_nonfinite=True)
+        if not np.isfinite(ag.optim.clip_grad_norm_(self.adapters.parameters(), 1.0)):
+            raise ValueError("training diverged. Use a smaller --lr, and another --checkpoint.")
         self.optimizer.step()
         self.steps += 1
         return loss.item()
@@ -223,4 +224,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # a sample may hold any character
     main()

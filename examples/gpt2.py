@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import HFValidationError
 from numpy.typing import NDArray
 
 import agrad as ag
@@ -161,7 +162,12 @@ class GPT2(nn.Module):
 def fetch(model: str, filename: str) -> Path:
     """A file of a model: `model` is a folder, or a name on the Hugging Face Hub."""
     folder = Path(model)
-    return folder / filename if folder.is_dir() else Path(hf_hub_download(model, filename))
+    if folder.is_dir():
+        return folder / filename
+    try:
+        return Path(hf_hub_download(model, filename))
+    except HFValidationError as error:
+        raise ValueError(f"{model} is neither a folder nor a model's name on the Hub.") from error
 
 
 def from_pretrained(model: str = "distilbert/distilgpt2") -> GPT2:

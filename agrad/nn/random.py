@@ -43,7 +43,7 @@ def generator() -> np.random.Generator:
 
     A task gets its own when it first asks, split from its creator's without drawing from that.
     Siblings are numbered in the order in which they first ask. A function in `ag.to_thread` draws
-    from the generator that its task had when the thread started.
+    from the generator that its task had when the thread started, so call this once before that.
     """
     stream, task = _STREAM.get(), _current_task()
     if stream is None:

@@ -160,3 +160,15 @@ def test_a_checkpoint_that_does_not_fit_is_left_alone(damage, args, message, com
     with pytest.raises(SystemExit, match=message):
         finetune_gpt2.main(command("--steps", 2, *args))
     assert path.read_bytes() == before
+
+
+def test_a_mistyped_folder_is_named(command):
+    with pytest.raises(SystemExit, match="neither a folder"):
+        finetune_gpt2.main(command("--model", "./no/such/folder"))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_run_that_diverges_stops_and_saves_no_nan(command):
+    with pytest.raises(SystemExit, match="smaller --lr"):
+        finetune_gpt2.main(command("--lr", 1e30))
+    assert all(np.isfinite(x).all() for x in ag.load("lora.safetensors")["adapters"].values())

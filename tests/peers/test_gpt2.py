@@ -11,14 +11,16 @@ pytestmark = pytest.mark.peers
 MODEL = "distilbert/distilgpt2"
 
 
-def test_the_loss_and_every_gradient_agree():
+@pytest.mark.parametrize("their_dtype", ["float32", "float64"])
+def test_the_loss_and_every_gradient_agree(their_dtype):
     import torch
     from transformers import GPT2LMHeadModel
 
     tokenizer = Tokenizer.from_file(str(gpt2.fetch(MODEL, "tokenizer.json")))
     ids = np.reshape(tokenizer.encode(finetune_gpt2.TEXT).ids[:66], (2, 33))
-    theirs = GPT2LMHeadModel.from_pretrained(MODEL).eval()
-    expected = theirs(torch.tensor(ids), labels=torch.tensor(ids)).loss
+    theirs = GPT2LMHeadModel.from_pretrained(MODEL).eval().to(getattr(torch, their_dtype))
+    logits = theirs(torch.tensor(ids)).logits[:, :-1].flatten(0, 1)  # `labels=` would use float32
+    expected = torch.nn.functional.cross_entropy(logits, torch.tensor(ids[:, 1:]).flatten())
     expected.backward()
     ours = gpt2.from_pretrained(MODEL)
     loss = ours.loss(ids)

@@ -127,7 +127,8 @@ def _by_row(x: Array) -> Array:
 
 
 def _against(x: Array, mass: Array, weights: Any) -> Array:
-    logs, mass = log_softmax(x, 1), mass if weights is None else mass * weights
+    logs: Array = log_softmax(x, 1)
+    mass = mass if weights is None else mass * weights
     if (masked := np.isneginf(plain(logs))).any():  # a class without mass costs 0, and not NaN
         logs = np.where(masked & (plain(mass) == 0), 0, logs)
     return -(logs * mass).sum(1)
