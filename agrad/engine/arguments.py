@@ -12,7 +12,7 @@ from agrad.engine.gradients import accept
 from agrad.engine.settings import check_count
 from agrad.graph.leaf import Version
 from agrad.graph.node import Node
-from agrad.graph.value import Result, Value, as_value, plain, wrap
+from agrad.graph.value import Result, Value, as_value, plain
 from agrad.modes import GradMode
 
 
@@ -69,10 +69,12 @@ def grad_results(call: Call, wanted: list[Node], allow_unused: bool) -> tuple[An
     results, call.results = call.results, {}
 
     def result(node: Node) -> Result | None:
-        if node in results:
-            return as_value(results[node])
-        # It is in the graph, or planning would have failed, but a Function gave it None.
-        return None if allow_unused else wrap(np.zeros(node.shape, node.dtype))
+        if node not in results and allow_unused:
+            return None
+        # It is in the graph, or planning would have failed, but a Function may give it None.
+        tensor = as_value(results[node] if node in results else np.zeros(node.shape, node.dtype))
+        tensor._view = None  # so that `g *= 2` changes it at any rank: see Note [Scalars]
+        return tensor
 
     return tuple(map(result, wanted))
 

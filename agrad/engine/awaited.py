@@ -23,21 +23,23 @@ async def run(call: Call) -> None:
                 "`await ag.to_thread(t.backward_sync)`; with no loop, `t.backward_sync()`."
             ) from None
         call.task = asyncio.current_task()
+        call.start()
         if not call.committed:
             await _drive(loop, call)
             # In the caller's own task, with no suspension from here to the return: cancellation
             # is all or nothing, and no other task runs between a commit and the line after it.
             commit(call)
-            if not call.callbacks:
-                return
-            call.begin_callbacks()
-            while call.ready and call.request is None and call.error is None:
-                call.advance(costs.SLICE)
-            call.raise_if_failed()
+            if call.callbacks:
+                call.begin_callbacks()
+                while call.ready and call.request is None and call.error is None:
+                    call.advance(costs.SLICE)
+                call.raise_if_failed()
         if not call.finished:
             await _drive(loop, call)
-    finally:
         call.close()
+    except BaseException:  # from `close` too: see Note [Interrupts]
+        call.close()
+        raise
 
 
 async def _drive(loop: asyncio.AbstractEventLoop, call: Call) -> None:

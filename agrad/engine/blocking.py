@@ -36,6 +36,7 @@ def run(call: Call) -> None:
     """Take a call to its end."""
     try:
         call.frame = sys._getframe(1)
+        call.start()
         if call.instruments and users_loop_is_running():
             for instrument in call.instruments:
                 instrument.blocked_loop(call)
@@ -43,8 +44,10 @@ def run(call: Call) -> None:
             _run_on_fresh_thread(call)
         else:
             _run_here(call)
-    finally:
         call.close()
+    except BaseException:  # from `close` too: see Note [Interrupts]
+        call.close()
+        raise
 
 
 def _run_here(call: Call) -> None:

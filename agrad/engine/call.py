@@ -10,14 +10,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from agrad import forks
 from agrad.engine import commit, ledger
 from agrad.engine.flow import Flow
 from agrad.engine.instruments import Instrument
 from agrad.engine.plan import UNNEEDED, Plan
-from agrad.engine.requests import Await, Kernel, Request, Steps, UserCode
+from agrad.engine.requests import Await, Kernel, Nested, Request, Steps, UserCode
 from agrad.engine.settings import SETTINGS
 from agrad.engine.visit import AFTER_COMMIT, RUNNING, Visit, run_large_sum, run_node
 from agrad.errors import NestingError
@@ -34,9 +34,12 @@ _MAX_KERNELS = 4
 class Call:
     """All the state of one call.
 
-    A driver calls `advance` while the call is `ready`. After each, it serves `request` if there is
-    one, and gives the answer to `resume`. Once the call is `finished` it commits, and `close` ends
-    it whatever happened. Nothing before the commit is visible outside the call.
+    A driver calls `start`, then `advance` while the call is `ready`. After each, it serves
+    `request` if there is one, and gives the answer to `resume`. Once the call is `finished` it
+    commits, and `close` ends it whatever happened. Nothing before the commit is visible outside.
+
+    Note [Interrupts]. Ctrl-C can land between any two lines, and must not leave a call in the
+    ledger. So `start` runs inside the driver's `try`, and a `close` that was cut short is repeated.
     """
 
     def __init__(
@@ -63,6 +66,9 @@ class Call:
         self._owner = None if host is None else host.call.owner
         self.path: tuple[int, ...] = () if host is None else host.path
 
+        self.number = -1  # until it starts
+        self.parent: int | None = None
+        self.depth = 0
         self.open = True
         self.committed = False
         self.error: BaseException | None = None
@@ -87,9 +93,13 @@ class Call:
         self._used = 0.0
 
         self._enter_context(host)
-        self._take_place(host or RUNNING.get())
-        for instrument in self.instruments:
-            instrument.opened(self)
+
+    def start(self, host: Visit | None = None) -> None:
+        """Enter the ledger, unless that is done."""
+        if self.number < 0:
+            self._take_place(host or RUNNING.get())
+            for instrument in self.instruments:
+                instrument.opened(self)
 
     def _enter_context(self, host: Visit | None) -> None:
         self._context: contextvars.Context = (
@@ -106,10 +116,8 @@ class Call:
     def _take_place(self, under: Visit | None) -> None:
         """Get a depth, a number, and the key by which this call's parts are summed."""
         self.key: Key
-        self.parent: int | None = None
-        self.depth: int = 0
         if under is None or not under.call.owner.open:
-            self.number = ledger.enter(self, top_level=True)
+            ledger.enter(self, top_level=True)
             self.key = (self.number, 1)
             return
         outer = under.call
@@ -126,7 +134,7 @@ class Call:
         phase = outer.key[1] if outer.depth else 2 * (under.position == AFTER_COMMIT)
         place = (hash(outer.key[1:]), -under.position, under.children)
         self.key = (outer.key[0], phase, -self.depth, *place)
-        self.number = ledger.enter(self, top_level=False)
+        ledger.enter(self, top_level=False)
 
     @property
     def owner(self) -> Call:
@@ -165,8 +173,8 @@ class Call:
 
     def resume(self, request: Request, answer: Any) -> None:
         if self.open:
-            del self.waiting[request]
             request.release()
+            del self.waiting[request]
             self._kernels -= isinstance(request, Kernel)
             self._resumable.append((request.visit, answer))
 
@@ -202,25 +210,22 @@ class Call:
         self._begin(AFTER_COMMIT, "callbacks", lambda visit: self._run_callbacks())
 
     def close(self) -> None:
-        """End the call and let go of all that it holds. Closing twice is harmless."""
-        if not self.open:
-            return
+        """End the call and let go of all that it holds. See Note [Interrupts]."""
         self.open = False
-        try:
-            self._free_spent()
-        finally:
-            committed = [leaf for leaf, _ in self.gradients] if self.committed else []
-            waiting, on_loop = self.waiting, self.task is not None
-            self._plan = self._flow = self.request = self.task = self.frame = self.inputs = None
-            self.waiting, self.gradients, self.forecasts, self.oldest = {}, [], {}, {}
-            self._seeds, self._required, self.queued = (), (), []
-            self._context = QUIET
-            self._resumable.clear()
-            self.callbacks.clear()
-            ledger.leave(self, committed, on_loop)
-            for request in waiting:
+        self._free_spent()
+        if self.waiting:
+            for request in self.waiting.copy():
                 request.release()
-                del request.visit.steps
+                request.visit.steps = cast(Steps, None)  # the generator refers to its visit
+        committed = [leaf for leaf, _ in self.gradients] if self.committed else []
+        on_loop = self.task is not None
+        self._plan = self._flow = self.request = self.task = self.frame = self.inputs = None
+        self.waiting, self.gradients, self.forecasts, self.oldest = {}, [], {}, {}
+        self._seeds, self._required, self.queued = (), (), []
+        self._context = QUIET
+        self._resumable.clear()
+        self.callbacks.clear()
+        ledger.leave(self, committed, on_loop)
 
     def _advance(self, budget: float) -> None:
         if self._plan is not None:
@@ -330,6 +335,8 @@ class Call:
             request.visit = visit
             self.waiting[request] = None
             self.request = request
+            if isinstance(request, Nested):
+                request.call.start(visit)
             return
 
     def _run_user_code(self, visit: Visit, code: UserCode, context: contextvars.Context) -> Any:

@@ -43,16 +43,16 @@ def open_calls() -> list[Call]:
         return list(_open.values())
 
 
-def enter(call: Call, top_level: bool) -> int:
+def enter(call: Call, top_level: bool) -> None:
+    """Give a call its number."""
     global _next_number
     with STATE:
-        number = _next_number
+        number = call.number = _next_number
         _next_number += 1
         _open[number] = call
         _planning[number] = None
         if top_level:
             _tickets[number] = call
-    return number
 
 
 def planned(call: Call) -> None:

@@ -199,3 +199,11 @@ def test_a_failed_call_runs_no_callback():
 def test_queue_callback_outside_a_call_says_where_it_belongs():
     with pytest.raises(RuntimeError, match="inside a hook"):
         ag.queue_callback(print)
+
+
+def test_a_scalar_gradient_that_grad_returned_can_be_scaled_in_place():
+    w = leaf(1.0)
+    grads = ag.grad_sync(w * w, [w])
+    for grad in grads:
+        grad *= 0.5
+    assert grads[0].item() == 1.0

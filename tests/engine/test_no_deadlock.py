@@ -2,7 +2,10 @@
 
 import asyncio
 import gc
+import inspect
+import itertools
 import signal
+import sys
 import warnings
 
 import numpy as np
@@ -10,6 +13,7 @@ import pytest
 import uvloop
 
 import agrad as ag
+from agrad.errors import is_library_file
 from agrad.graph import costs
 from tests.support import (
     Gate,
@@ -248,3 +252,28 @@ def test_ctrl_c_in_the_middle_of_a_commit_writes_nothing(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         sum(leaves).sum().backward_sync()
     assert [x.grad for x in leaves] == [None] * 3
+
+
+def test_ctrl_c_on_entering_any_function_leaves_no_call_open_and_no_gradient_torn():
+    def interrupted_at(moment):
+        a, b, entries = leaf(1.0), leaf(1.0), itertools.count()
+        loss = ag.checkpoint(lambda x: hooked(x, lambda grad: grad) + b, a)
+
+        def interrupt(frame, event, arg):
+            code = frame.f_code
+            ours = is_library_file(code.co_filename) and not code.co_flags & inspect.CO_GENERATOR
+            if event == "call" and ours and next(entries) == moment:
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        try:
+            loss.backward_sync()
+        except KeyboardInterrupt:
+            assert not ag.open_calls()
+            assert (a.grad is None) == (b.grad is None)
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    assert len(list(itertools.takewhile(interrupted_at, itertools.count()))) > 100
