@@ -15,6 +15,9 @@ from agrad.engine.blocking import INTERRUPT
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# Run in the task before its thread starts: a thread cannot tell which task it works for.
+BEFORE_THREAD: list[Callable[[], None]] = []
+
 
 async def to_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Run `function` on a thread, in this task's grad mode. It works under asyncio and Trio.
@@ -23,6 +26,8 @@ async def to_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
     function may wait for anything. If this task is cancelled, a blocking call that the function
     is making stops and writes nothing; other code runs on to its end.
     """
+    for prepare in BEFORE_THREAD:
+        prepare()
     abandoned = threading.Event()
 
     def work() -> T:

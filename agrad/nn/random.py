@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from agrad import Tensor
+from agrad.autograd.threads import BEFORE_THREAD
 from agrad.forks import STATE
 
 
@@ -42,8 +43,8 @@ def generator() -> np.random.Generator:
     """This task's generator. Ask for it each time, rather than passing it between tasks.
 
     A task gets its own when it first asks, split from its creator's without drawing from that.
-    Siblings are numbered in the order in which they first ask. A function in `ag.to_thread` draws
-    from the generator that its task had when the thread started, so call this once before that.
+    Siblings are numbered in the order in which they first ask. `ag.to_thread` asks for its
+    task, and its function draws from that task's generator.
     """
     stream, task = _STREAM.get(), _current_task()
     if stream is None:
@@ -74,6 +75,14 @@ def set_rng_state(state: Tensor) -> None:
             "agrad.nn.manual_seed(n)."
         ) from error
     _own(np.random.Generator(bits))
+
+
+def _claim() -> None:
+    if _STREAM.get() is not None:
+        generator()
+
+
+BEFORE_THREAD.append(_claim)
 
 
 def _own(new: np.random.Generator) -> np.random.Generator:

@@ -93,3 +93,13 @@ def test_trio_tasks_have_their_own_generators():
 def test_a_foreign_state_is_refused():
     with pytest.raises(ValueError, match="manual_seed"):
         nn.set_rng_state(ag.tensor(np.zeros(8, np.uint8)))
+
+
+async def test_tasks_whose_first_draw_is_on_a_thread_share_no_generator():
+    async def draw():
+        return mask()
+
+    nn.manual_seed(0)
+    expected = await asyncio.gather(draw(), draw()), mask()
+    nn.manual_seed(0)
+    assert (await asyncio.gather(ag.to_thread(mask), ag.to_thread(mask)), mask()) == expected
