@@ -18,18 +18,18 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
 import dask
-import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster, futures_of, wait
+import psutil
+from distributed import Client, LocalCluster, wait
 from numpy.typing import NDArray
 
 import agrad as ag
 from agrad.distributed import remote, sum_over
 
-MANY = 256  # trivial shards, to measure the cost of one more
+MANY = 128  # trivial shards, to measure the cost of one more
 HOPS = 8  # dependent tasks in a chain
 MEGABYTES = 8  # of the large parameters
-SHARDS, SHARD_SECONDS, WIDTH = 16, 0.12, 256  # of the speed-up's workload
+SHARDS, SHARD_SECONDS, WIDTH = 12, 0.12, 256  # of the speed-up's workload
 ROWS = 1024
 
 Times = NDArray[np.float64]  # seconds, one per round
@@ -92,6 +92,18 @@ def deep_loss(block: NDArray[np.float64], w: ag.Tensor, layers: int) -> ag.Tenso
     for _ in range(layers):
         block = np.tanh(block @ w)
     return np.sum(block * block)
+
+
+def make_block(seed: int) -> NDArray[np.float64]:
+    return np.random.default_rng([1, seed]).normal(size=(ROWS, WIDTH))
+
+
+def visit_each(
+    blocks: list[NDArray[np.float64]], weights: NDArray[np.float64], layers: int
+) -> None:
+    w = ag.tensor(weights, requires_grad=True)
+    for block in blocks:
+        ag.grad_sync(deep_loss(block, w, layers), w)
 
 
 def seconds_of_a_visit(block: NDArray[np.float64], w: ag.Tensor, layers: int) -> float:
@@ -162,9 +174,11 @@ async def overheads(client: Client, rounds: int) -> Costs:
 
 async def speed_up(one: Client, two: Client, rounds: int) -> None:
     w = ag.tensor(np.random.default_rng(0).normal(size=(WIDTH, WIDTH)) / 16, requires_grad=True)
-    lazy = da.random.default_rng(1).normal(size=(SHARDS * ROWS, WIDTH), chunks=(ROWS, WIDTH))
-    data = {client: client.persist(lazy) for client in (one, two)}
-    block, layers = futures_of(data[one])[0], 4
+    data = {
+        client: [client.submit(make_block, i, workers=[i % workers]) for i in range(SHARDS)]
+        for client, workers in [(one, 1), (two, 2)]
+    }
+    block, layers = data[one][0], 4
     while (seconds := await remote(one, seconds_of_a_visit, block, w, layers)) < SHARD_SECONDS:
         layers = math.ceil(layers * 1.05 * SHARD_SECONDS / seconds)
     gradients = set()
@@ -173,11 +187,24 @@ async def speed_up(one: Client, two: Client, rounds: int) -> None:
         (grad,) = await ag.grad(await sum_over(client, deep_loss, data[client], w, layers), w)
         gradients.add(grad.numpy().tobytes())
 
-    elapsed, _ = await in_turns({"one": lambda: step(one), "two": lambda: step(two)}, rounds)
+    async def bare() -> None:
+        """The same arithmetic with nothing to schedule or add: the most that this machine gives."""
+        halves = [(data[two][i::2], w.numpy(), layers) for i in range(2)]
+        await two.gather(
+            [
+                two.submit(visit_each, *half, workers=[i], pure=False)
+                for i, half in enumerate(halves)
+            ]
+        )
+
+    cases = {"one": lambda: step(one), "two": lambda: step(two), "bare": bare}
+    elapsed, _ = await in_turns(cases, rounds)
     print(f"\n| {SHARDS} shards of {seconds * 1e3:.0f} ms | |\n|---|---|")
     print(f"| 1 worker | {spread(elapsed['one'], ' s')} |")
     print(f"| 2 workers | {spread(elapsed['two'], ' s')} |")
     print(f"| Speed-up | {spread(elapsed['one'] / elapsed['two'], 'x')} |")
+    ceiling = spread(elapsed["one"] / elapsed["bare"], "x")
+    print(f"| The machine's limit: one bare task on each of 2 workers | {ceiling} |")
     print(f"| Same bits in every run | {'yes' if len(gradients) == 1 else 'NO'} |")
 
 
@@ -194,8 +221,8 @@ def estimate(costs: Costs) -> None:
 
     print("\nEstimate, not measured:\n")
     print(
-        "| Workers | Parameters | Call + scheduling + spreading + adding | Speed-up, 0.1 s shards "
-        "| 1 s | 10 s |\n|---|---|---|---|---|---|"
+        "| Workers | Parameters | Overhead: call + scheduling + spreading + adding "
+        "| Speed-up, 0.1 s shards | 1 s | 10 s |\n|---|---|---|---|---|---|"
     )
     for megabytes in (1, 100):
         for workers in (10, 100, 1000):
@@ -209,7 +236,8 @@ def estimate(costs: Costs) -> None:
 async def main(small: str, large: str, rounds: int) -> None:
     print(
         f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, "
-        f"NumPy {np.__version__}, Dask {dask.__version__}, {rounds} rounds"
+        f"NumPy {np.__version__}, Dask {dask.__version__}, {rounds} rounds, "
+        f"load average {psutil.getloadavg()[0]:.1f} at the start"
     )
     async with Client(small, asynchronous=True) as one, Client(large, asynchronous=True) as two:
         costs = await overheads(two, rounds)
@@ -219,7 +247,7 @@ async def main(small: str, large: str, rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     if rounds < 1:
         parser.error("--rounds must be 1 or more")
