@@ -5,16 +5,16 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 
-from agrad.engine.gradients import accept
+from agrad.engine.gradients import accept, guard_cut, nodes_of
 from agrad.engine.requests import Procedure, Steps, UserCode
 from agrad.engine.visit import Visit
 from agrad.errors import NotDifferentiableError
 from agrad.graph import costs
-from agrad.graph.node import Bundle, Extras, Fork, Node, Rules, Shape
+from agrad.graph.node import Bundle, Extras, Fork, Node, Shape
 from agrad.graph.value import Value, as_value, wrap
 from agrad.modes import MODE, no_grad
 from agrad.ops.operands import numeric_array
@@ -235,24 +235,11 @@ class _Backward(Procedure):
                 source = f"the gradient that {what} returned for argument {position}"
                 part = accept(returned, receiver, source, create_graph, also=broadcast)
                 if create_graph and not isinstance(returned, Value):
-                    part = self._dead_end(part, node, given.values())
+                    part = guard_cut(part, [*node.parents, *nodes_of(given.values())], source)
+                elif create_graph and returned._data.any():  # a tensor may be a true constant 0
+                    part = guard_cut(part, nodes_of(given.values()), source)
             parts.append(part)
         return parts
-
-    def _dead_end(self, part: Any, node: Node, grads: Any) -> Tensor:
-        """A gradient that was computed off the graph. Differentiating it must fail, not give 0."""
-
-        def refuse(grad: Any, saved: Any) -> NoReturn:
-            raise NotDifferentiableError(
-                f"`{self.name}.backward` returned a plain array, so it has no derivative of its "
-                "own. For higher derivatives, compute it from `grad` and ctx.saved_tensors with "
-                "np.* functions, and return a tensor."
-            )
-
-        sources = [g._node for g in grads if isinstance(g, Value) and g._node is not None]
-        parents = (*node.parents, *sources)
-        op = Rules(f"{self.name}.backward", (refuse,) * len(parents))
-        return wrap(part, Node(op, parents, (), part.shape, part.dtype, costs.NODE))
 
 
 def _is_array(x: Any) -> bool:

@@ -39,17 +39,23 @@ class Flow:
         nodes, pins, ends, wanted = plan.nodes, plan.saved, plan.ends, plan.wanted
         targets, turns, awaited = plan.targets, plan.turns, plan.awaited
         create_graph, early, heavy, used = self._create_graph, self._early, costs.HEAVY, 0.0
+        position, handed = 0, None  # down a chain, a gradient skips the heap and its slot
         try:
-            while ready and used < budget:
-                position = -ready[0]
-                node, grad = nodes[position], grads[position]
+            while handed is not None or ready:
+                if handed is None:
+                    position = -heappop(ready)
+                    grad, grads[position] = grads[position], None
+                else:
+                    position, grad, handed = position - 1, handed, None
+                node = nodes[position]
                 cost = node.cost
-                if node.extras is not None or cost >= heavy or grad is None:
+                if node.extras is not None or cost >= heavy or grad is None or used >= budget:
+                    grads[position] = grad
+                    heappush(ready, -position)
                     break
-                heappop(ready)
                 used += cost
                 saved = pins[position]
-                nodes[position] = grads[position] = pins[position] = None
+                nodes[position] = pins[position] = None
                 if position in wanted:
                     self.results[node] = grad
                     if saved is None:
@@ -70,8 +76,11 @@ class Flow:
                         part = conform(part, parent)
                     turn, total = awaited[target], grads[target]
                     if turn == 1 and total is None:
-                        grads[target] = part
-                        heappush(ready, -target)
+                        if target == position - 1:
+                            handed = part
+                        else:
+                            grads[target] = part
+                            heappush(ready, -target)
                     elif turn == turns[edge] > 1 and not early and part.size < _LARGE:
                         grads[target] = part if total is None else total + part
                         awaited[target] = turn - 1

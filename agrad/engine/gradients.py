@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
-from agrad.errors import GradientShapeError
-from agrad.graph.node import Node, Shape
-from agrad.graph.value import Value
+from agrad.errors import GradientShapeError, NotDifferentiableError
+from agrad.graph import costs
+from agrad.graph.node import Node, Rules, Shape
+from agrad.graph.value import Value, wrap
 
 
 def conform(grad: Any, node: Node) -> Any:
@@ -57,6 +58,29 @@ def accept(
     if keep_graph and isinstance(grad, Value) and grad._node is not None:
         return conform(np.copy(grad), node)  # type: ignore[call-overload]
     return conform(array, node)
+
+
+def guard_cut(part: Any, sources: Sequence[Any], source: str) -> Any:
+    """Make differentiating a gradient that was computed off the graph fail, rather than give 0.
+
+    `sources` are the nodes that it may depend on.
+    """
+
+    def refuse(grad: Any, saved: Any) -> NoReturn:
+        raise NotDifferentiableError(
+            f"{source} is a plain array or a detached tensor, so it has no derivative of its own. "
+            "For higher derivatives, compute it from the incoming gradient (and a Function's "
+            "ctx.saved_tensors) with np.* functions."
+        )
+
+    if not sources or (isinstance(part, Value) and part._node is not None):
+        return part
+    op = Rules("gradient off the graph", (refuse,) * len(sources))
+    return wrap(part, Node(op, tuple(sources), (), part.shape, part.dtype, costs.NODE))
+
+
+def nodes_of(grads: Iterable[Any]) -> list[Node]:
+    return [grad._node for grad in grads if isinstance(grad, Value) and grad._node is not None]
 
 
 def _stretches(shape: Shape, wider: Shape) -> bool:

@@ -68,12 +68,17 @@ class Plan:
                 else:
                     todo.append(node)
                     todo.append(None)
-                    todo += node.parents[::-1]
+                    if node.rest:
+                        todo += node.rest[::-1]
+                    if node.second is not None:
+                        todo.append(node.second)
+                    todo.append(node.first)
                 continue
 
             node = todo.pop()
-            if inputs is not None and max(found[-len(node.parents) :]) == UNNEEDED:
-                del found[-len(node.parents) :]
+            edges = 1 if node.second is None else 2 + len(node.rest)
+            if inputs is not None and max(found[-edges:]) == UNNEEDED:
+                del found[-edges:]
                 found.append(self._add_end(node))
                 continue
             saved = node.saved
@@ -82,7 +87,8 @@ class Plan:
                     f"an earlier call freed the values that `{node.op.name}` saved.\n"
                     "To go through a graph twice, pass retain_graph=True to the first call."
                 )
-            for _ in node.parents:
+            while edges:
+                edges -= 1
                 target = found.pop()
                 targets.append(target)
                 if target >= 0:

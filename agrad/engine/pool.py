@@ -8,11 +8,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from agrad import forks
 from agrad.engine.settings import SETTINGS
 from agrad.graph import costs
+from agrad.graph.right_of_way import always_give_way
 
 _SHORT, _LONG = 0, 1
+_LARGEST_KEPT = 31 * 2**20  # bytes; glibc ignores blocks above 32 MiB
 _lock = threading.Lock()
 _workers = 0
 _lanes: tuple[ThreadPoolExecutor, ...] = ()
@@ -69,7 +73,7 @@ def resize() -> tuple[ThreadPoolExecutor, ...]:
         if workers > 1:
             _lanes = (
                 ThreadPoolExecutor(workers // 2, "agrad-short"),
-                ThreadPoolExecutor(workers - workers // 2, "agrad-long"),
+                ThreadPoolExecutor(workers - workers // 2, "agrad-long", always_give_way),
             )
         else:
             _lanes = (ThreadPoolExecutor(1, "agrad"),) * 2 if workers else ()
@@ -79,9 +83,19 @@ def resize() -> tuple[ThreadPoolExecutor, ...]:
     return _lanes
 
 
+def _keep_freed_memory() -> None:
+    """Spare each step the page faults of arrays that the last one gave back to the system.
+
+    glibc keeps freed memory up to twice the largest block that it has seen freed. This block is
+    never touched, so it costs nothing, and other allocators make nothing of it.
+    """
+    np.empty(_LARGEST_KEPT, np.uint8)
+
+
 def _forget_threads() -> None:
     global _lanes, _lock, _workers
     _lanes, _lock, _workers = (), threading.Lock(), 0
 
 
 forks.in_child(_forget_threads)
+_keep_freed_memory()

@@ -29,7 +29,7 @@ forks.in_child(_schedulers.clear)
 class Run:
     """A call as the scheduler sees it. An inner call's run shares `done` and `tasks`."""
 
-    __slots__ = ("call", "done", "outer", "queued", "tasks")
+    __slots__ = ("call", "done", "outer", "pooled", "queued", "tasks")
 
     def __init__(
         self,
@@ -43,6 +43,7 @@ class Run:
         self.tasks = tasks  # of async hooks
         self.outer = outer
         self.queued = False
+        self.pooled: float = 0 if outer is None else outer[0].pooled  # the cost of its jobs so far
 
 
 class _Job:
@@ -218,7 +219,8 @@ class Scheduler:
         job = _Job(run, kernel, self._clock + patience * kernel.cost)
         order = (job.due, next(self._sequence))
         heapq.heappush(self._jobs, (*order, job))
-        self._backlog.submit(order, kernel.cost, lambda pooled: self._work(job, pooled))
+        run.pooled += kernel.cost  # once a call has proved long, so are all its jobs
+        self._backlog.submit(order, run.pooled, lambda pooled: self._work(job, pooled))
 
     def _work(self, job: _Job, pooled: bool) -> None:
         """Runs on a worker."""

@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from agrad.engine.gradients import accept
+from agrad.engine.gradients import accept, guard_cut, nodes_of
 from agrad.engine.instruments import Span
 from agrad.engine.requests import Kernel, Procedure, Steps, UserCode
 from agrad.graph import costs
-from agrad.graph.leaf import add_in_order
+from agrad.graph.leaf import Leaf, add_in_order
 from agrad.graph.node import Node
-from agrad.graph.value import as_value
+from agrad.graph.value import as_value, plain
 
 if TYPE_CHECKING:
     from agrad.engine.call import Call
@@ -62,12 +62,16 @@ def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Ste
             instrument.picked(call, visit.span)
 
     if grad is not None and node.extras is not None:
-        hooks, what = node.extras.hooks, f"a hook on the gradient of `{visit.name}`"
+        owner = f"a leaf of shape {node.shape}" if type(node) is Leaf else f"`{visit.name}`"
+        hooks, what = node.extras.hooks, f"a hook on the gradient of {owner}"
         for key, hook in hooks.copy().items():
             if key in hooks:  # an earlier hook may have removed it
                 changed = yield UserCode(what, hook, (as_value(grad),))
                 if changed is not None:
-                    grad = accept(changed, node, f"the result of {what}", call.create_graph)
+                    source, before = f"the result of {what}", nodes_of([grad])
+                    grad = accept(changed, node, source, call.create_graph)
+                    if before and plain(grad).any():  # zeros may be a true constant
+                        grad = guard_cut(grad, before, source)
         if node.extras.retained is not None:
             call.owner.retain(node.extras.retained, grad)
     if grad is not None and position in flow.plan.wanted:

@@ -46,9 +46,24 @@ class Extras:
 
 
 class Node:
-    """One recorded op. It points only at its parents, so a graph has no cycles."""
+    """One recorded op. It points only at its parents, so a graph has no cycles.
 
-    __slots__ = ("cost", "dtype", "extras", "op", "parents", "saved", "shape", "uses")
+    Its parents are the nodes of the operands that require grad, in order. They are not kept as one
+    tuple: a second object per op would double the work that the cycle collector does on a graph.
+    """
+
+    __slots__ = (
+        "cost",
+        "dtype",
+        "extras",
+        "first",
+        "op",
+        "rest",
+        "saved",
+        "second",
+        "shape",
+        "uses",
+    )
 
     def __init__(
         self,
@@ -60,7 +75,8 @@ class Node:
         cost: float,
     ) -> None:
         self.op = op
-        self.parents = parents  # of the operands that require grad, in order
+        self.first, self.second = (*parents[:2], None, None)[:2]
+        self.rest = parents[2:]
         self.saved = saved  # None once freed
         self.shape = shape
         self.dtype = dtype
@@ -71,6 +87,12 @@ class Node:
         self.uses = 0
         for parent in parents:
             parent.uses += 1
+
+    @property
+    def parents(self) -> tuple[Node, ...]:
+        if self.first is None:
+            return ()
+        return (self.first,) if self.second is None else (self.first, self.second, *self.rest)
 
     def ensure_extras(self) -> Extras:
         with STATE:

@@ -47,22 +47,25 @@ def wrap(array: Any, node: Node | None = None) -> Result:
     return tensor
 
 
-def record(array: Any, op: Rules, parents: tuple[Node, ...], saved: Any, cost: float) -> Result:
-    """`wrap(array, Node(...))` for an op's output, spelled out: it takes a third less time."""
+def record(
+    array: Any, op: Rules, first: Node, second: Node | None, saved: Any, cost: float
+) -> Result:
+    """`wrap(array, Node(...))` for one or two parents, spelled out: it takes half the time."""
     node = _new(Node)
     node.op = op
-    node.parents = parents
+    node.first = first
+    node.second = second
+    node.rest = ()
     node.saved = saved
+    shape = array.shape
+    node.shape = first.shape if first.shape == shape else shape  # one tuple for a whole chain
     node.dtype = array.dtype
     node.cost = cost
     node.extras = None
     node.uses = 0
-    shape = array.shape
-    for parent in parents:
-        parent.uses += 1
-        if parent.shape == shape:
-            shape = parent.shape  # a chain keeps one tuple, not one per node
-    node.shape = shape
+    first.uses += 1
+    if second is not None:
+        second.uses += 1
     tensor = _new(Value.result_type)
     tensor._data = array
     tensor._node = node

@@ -32,16 +32,16 @@ def bind(rule: Callable[..., Any], places: Sequence[int]) -> Rule:
     return lambda g, saved: rule(g, *[saved[place] for place in places])
 
 
-def repairing_zeros(rule: Callable[[Any, Any], Any], place: int | None = None) -> Rule:
+def repairing_zeros(rule: Rule) -> Rule:
     """Note [Zero gradients]. A gradient of exactly zero contributes zero, even through inf or NaN.
 
     Only the entries that came out NaN are repaired. Masking every zero would also erase the
-    second derivatives that pass through them. With `place`, this also does the work of `bind`.
+    second derivatives that pass through them.
     """
     ndarray = np.ndarray
 
     def repaired(g: Any, saved: Any) -> Any:
-        part = rule(g, saved if place is None else saved[place])
+        part = rule(g, saved)
         if type(part) is ndarray and 0 < part.size <= _FEW:
             top = part.item(part.argmax())  # NaN if any is
             if top == top:
@@ -83,20 +83,14 @@ def unbundling(rule: Callable[..., Any], outputs: int) -> Callable[..., Any]:
     return lambda g, *args: rule(tuple(map(g.parts.get, range(outputs))), *args)
 
 
-def _finished(rule: Callable[..., Any], places: list[int], conjugate: bool, repair: bool) -> Rule:
-    if repair and not conjugate and len(places) == 1:
-        return repairing_zeros(rule, places[0])
-    bound = conjugating(bind(rule, places)) if conjugate else bind(rule, places)
-    return repairing_zeros(bound) if repair else bound
-
-
 class Layout(Rules):
     """An op's rules for one choice of operands that require grad, and what those must save.
 
-    `values` and `shapes` index the op's *sources*: its arguments, then `out`, then `stash`.
+    `values` and `shapes` index the op's *sources*: its arguments, then `out`, then `stash`. A
+    node saves them as a tuple or, if the layout is `single`, saves its one operand or output as is.
     """
 
-    __slots__ = ("_lifted", "_out", "_stash", "shapes", "values")
+    __slots__ = ("_lifted", "_out", "_stash", "shapes", "single", "values")
 
     def __init__(
         self,
@@ -107,8 +101,6 @@ class Layout(Rules):
         needs: Sequence[Sequence[str]],
         recorded: Sequence[int],
         variadic: bool,
-        conjugate: bool,
-        repair: bool,
     ) -> None:
         names = list(dict.fromkeys(need for rule_needs in needs for need in rule_needs))
         for need in names:
@@ -119,9 +111,11 @@ class Layout(Rules):
         self.values = tuple(map(sources.index, values))
         self.shapes = tuple(sources.index(need.removesuffix("_shape")) for need in shapes)
         order = values + shapes
+        frees = any(source < operands or source >= len(sources) - 2 for source in self.values)
+        self.single = frees and len(order) == 1 and order != ["stash"]
         bound = [
-            _finished(rule, [order.index(need) for need in rule_needs], conjugate, repair)
-            for rule, rule_needs in zip(rules, needs, strict=True)
+            rule if self.single and own else bind(rule, [order.index(need) for need in own])
+            for rule, own in zip(rules, needs, strict=True)
         ]
         self._out = values.index("out") if "out" in values else None
         self._stash = values.index("stash") if "stash" in values else None
@@ -131,11 +125,11 @@ class Layout(Rules):
             for parent, position in enumerate(recorded)
             if (0 if variadic else position) in self.values
         ]
-        frees = any(source < operands or source >= len(sources) - 2 for source in self.values)
         super().__init__(name, tuple(bound), frees, self._lift if frees else None)
 
     def _lift(self, node: Node, saved: Any) -> Any:
-        lifted = [list(value) if type(value) is list else value for value in saved]
+        values = [saved] if self.single else saved
+        lifted = [list(value) if type(value) is list else value for value in values]
         for place, item, parent in self._lifted:
             holder, index = (lifted, place) if item is None else (lifted[place], item)
             holder[index] = wrap(holder[index], node.parents[parent])
@@ -143,7 +137,7 @@ class Layout(Rules):
             lifted[self._out] = attach(lifted[self._out], node)
         if self._stash is not None:
             lifted[self._stash] = None  # it has no graph, so the rule must compute it again
-        return lifted
+        return lifted[0] if self.single else lifted
 
 
 def attach(out: Any, node: Node) -> Any:

@@ -152,17 +152,14 @@ class Op:
                 rule = _at_position(rule, position)
             rules.append(binding.unbundling(rule, outputs) if outputs else rule)
             needs.append(self._needs[index])
-        return Layout(
-            self.name,
-            self._sources,
-            len(self._rules),
-            rules,
-            needs,
-            recorded,
-            self._variadic,
-            conjugate=is_complex and self._holomorphic,
-            repair=self._repair,
+        layout = Layout(
+            self.name, self._sources, len(self._rules), rules, needs, recorded, self._variadic
         )
+        if is_complex and self._holomorphic:
+            layout.rules = tuple(map(binding.conjugating, layout.rules))
+        if self._repair:
+            layout.rules = tuple(map(binding.repairing_zeros, layout.rules))
+        return layout
 
     def _record(
         self,
@@ -207,9 +204,10 @@ class Op:
             for position in recorded:
                 size = max(size, sources[position].size)
             cost = len(parents) * (costs.NODE + size * self._cost * costs.ELEMENT)
+        kept = saved[0] if layout.single else tuple(saved)
         if outs is out:
-            return Fork(layout, parents, tuple(saved), cost)
-        return Node(layout, parents, tuple(saved), out.shape, out.dtype, cost)
+            return Fork(layout, parents, kept, cost)
+        return Node(layout, parents, kept, out.shape, out.dtype, cost)
 
 
 def _ours(given: Any, array: Any) -> Any:

@@ -11,9 +11,10 @@ import numpy as np
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import is_recorded, plain
 from agrad.ops.declare import primitive
-from agrad.ops.matrix_product import flop_cost, product
+from agrad.ops.matrix_product import product
 from agrad.ops.operands import Array, Operand, operand
 from agrad.ops.products import conjugated
+from agrad.ops.tiles import flop_cost
 
 _PER_MATRIX = 1_000  # nanoseconds for one LAPACK call on a tiny matrix
 _PER_ELEMENT = 10  # nanoseconds for copies and the unblocked parts of a factorization

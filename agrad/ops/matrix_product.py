@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from agrad.forks import fence
 from agrad.graph import costs
@@ -15,25 +16,15 @@ from agrad.graph.value import Result, Value, record, wrap
 from agrad.modes import MODE
 from agrad.ops.declare import DISPATCH, Op
 from agrad.ops.operands import Array, Operand, operand
+from agrad.ops.tiles import GIL_OUTPUTS, flop_cost, tiled, whole
 
-_GIL_OUTPUTS = 500  # elements; np.matmul holds the GIL for an output of up to this many
 _LONG = 20_000  # multiplications in one matrix of a batch, from which a Python loop costs little
 _SMALL = 4_096  # elements in each operand, up to which overhead matters and memory order does not
 _PER_MATRIX = 60  # nanoseconds for each matrix of a batch
-_SLOW_FLOP = 2.0  # nanoseconds for an operation in a dtype that BLAS lacks
 _SMALL_TERM, _SMALL_OUTPUT = 4 * costs.FLOP, costs.ELEMENT / 4  # nanoseconds, as for float64
 
 
-def kernel(a: NDArray[Any], b: NDArray[Any]) -> Any:
-    """The product of two plain matrices. Every large one is computed here."""
-    if a.shape[1] == 1:
-        return a * b  # np.matmul has only a slow loop for this
-    with fence():
-        # np.dot releases the GIL at any size, but clears its output first.
-        return a.dot(b) if len(a) * b.shape[1] <= _GIL_OUTPUTS else a @ b
-
-
-def _multiply(x: Any, y: Any) -> Any:
+def _multiply(x: Any, y: Any, kernel: Callable[[Any, Any], Any]) -> Any:
     """`x @ y` for plain arrays of any rank."""
     if not (x.ndim and y.ndim) or x.shape[-1] != y.shape[-2 if y.ndim > 1 else 0]:
         raise ValueError(
@@ -47,11 +38,11 @@ def _multiply(x: Any, y: Any) -> Any:
             return kernel(x, y)
         return kernel(_rows(x), y).reshape(*x.shape[:-1], y.shape[1])
     if x.ndim == 1:
-        return _multiply(x[None], y)[..., 0, :]
+        return _multiply(x[None], y, kernel)[..., 0, :]
     (m, k), n = x.shape[-2:], y.shape[-1]
-    if m * n <= _GIL_OUTPUTS and m * n * k >= _LONG:
+    if m * n <= GIL_OUTPUTS and m * n * k >= _LONG:
         batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-        if 0 < prod(batch) * m * n <= _GIL_OUTPUTS:
+        if 0 < prod(batch) * m * n <= GIL_OUTPUTS:
             x, y = np.broadcast_to(x, (*batch, m, k)), np.broadcast_to(y, (*batch, k, n))
             return np.reshape([kernel(x[i], y[i]) for i in np.ndindex(batch)], (*batch, m, n))
     with fence():
@@ -68,7 +59,7 @@ def _by_columns(x: Any) -> bool:
 
 
 def _forward(x: Any, y: Any) -> Any:
-    return _multiply(x, y), (_by_columns(x), _by_columns(y))
+    return _multiply(x, y, whole), (_by_columns(x), _by_columns(y))
 
 
 def _laid_out(a: Array, b: Array, by_columns: bool) -> Array:
@@ -100,13 +91,6 @@ def _rule_y(g: Array, x: Array, y_shape: Shape, stash: Any) -> Array:
     return _laid_out(x.swapaxes(-1, -2), g, stash and stash[1])
 
 
-def flop_cost(dtype: np.dtype[Any]) -> float:
-    """Nanoseconds for one operation of a large product in this dtype."""
-    if dtype.char not in "fdFD":
-        return _SLOW_FLOP
-    return costs.FLOP * dtype.itemsize / (2 if dtype.kind == "c" else 4)
-
-
 def _cost(x: Any, y: Any, out: Any) -> float:
     matrices = prod(out.shape[:-2]) if y.ndim > 2 else 0
     memory = (x.size + y.size + out.size) * costs.ELEMENT / 4
@@ -121,7 +105,7 @@ def product(x: Array, y: Array) -> Array:
     """`x @ y` for rules and composed ops: plain arrays give a plain array."""
     if isinstance(x, Value) or isinstance(y, Value):
         return matmul(x, y)
-    return _multiply(x, y)
+    return _multiply(x, y, tiled)
 
 
 def _small_product(a: Array, b: Array) -> Array:
@@ -152,7 +136,8 @@ def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Resu
     """
     a: Any = x
     b: Any = y
-    left = right = None
+    left: Any = None
+    right: Any = None
     if isinstance(x, Value):
         left, a = x._node, x._data  # the node before the array: see Note [Writes]
     if isinstance(y, Value):
@@ -177,15 +162,11 @@ def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Resu
     if not recorded:
         return wrap(out)
     work = costs.NODE + out.size * (len(b) * _SMALL_TERM + _SMALL_OUTPUT)
-    parents: Any
-    saved: Any
+    if left is None:
+        return record(out, _RIGHT, right, None, a.copy("K") if a is x else a, work)
     if right is None:
-        layout, parents, saved = _LEFT, (left,), (b.copy("K") if b is y else b,)
-    elif left is None:
-        layout, parents, saved = _RIGHT, (right,), (a.copy("K") if a is x else a,)
-    else:
-        layout, parents, saved, work = _BOTH, (left, right), (b, a), 2 * work
-    return record(out, layout, parents, saved, work)
+        return record(out, _LEFT, left, None, b.copy("K") if b is y else b, work)
+    return record(out, _BOTH, left, right, (b, a), 2 * work)
 
 
 def _any_rank(x: Any, y: Any, dtype: DTypeLike | None, op: Op = _general) -> Result:

@@ -12,8 +12,9 @@ import numpy as np
 from agrad.graph.value import plain
 from agrad.ops.declare import implements, primitive
 from agrad.ops.matrices import chain, lapack_cost, square, transposed
-from agrad.ops.matrix_product import flop_cost, product
+from agrad.ops.matrix_product import product
 from agrad.ops.operands import Array, Operand, operand
+from agrad.ops.tiles import flop_cost
 
 __all__ = ["inv", "matrix_power", "solve", "tensorinv", "tensorsolve"]
 

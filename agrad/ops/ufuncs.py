@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from agrad.graph import costs
 from agrad.graph.value import Result, Value, record, wrap
 from agrad.modes import MODE
+from agrad.ops.binding import Layout
 from agrad.ops.declare import DISPATCH, Op
 from agrad.ops.operands import NUMBERS, Operand, operand
 
@@ -37,7 +38,7 @@ def unary(
     """Declare a ufunc of `x`, and return its public function. The options are `primitive`'s."""
     op = _declare(ufunc, [rule], cost, holomorphic, finite)
     layout = op.layout((0,), False)
-    save = _saver(layout.values, layout.shapes)
+    save = _saver(layout)
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
 
     def function(x: Operand, /, *, dtype: DTypeLike | None = None) -> Result:
@@ -52,7 +53,7 @@ def unary(
         if type(out) is not ndarray:
             out = np.asarray(out)
         work = costs.NODE + out.size * per_element
-        return record(out, layout, (parent,), save(data, out, None), work)
+        return record(out, layout, parent, None, save(data, out, None), work)
 
     return _publish(function, ufunc)
 
@@ -69,14 +70,16 @@ def binary(
     """Declare a ufunc of `x` and `y`. A rule may get either as a Python number."""
     op = _declare(ufunc, [rule_x, rule_y], cost, holomorphic, finite)
     common = rule_x is not None and rule_y is not None
-    layouts = [op.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)] if common]
-    cases = [(layout, _saver(layout.values, layout.shapes)) for layout in layouts]
+    if common:
+        of_x, of_y, of_both = (op.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)])
+        save_for_x, save_for_y, save_for_both = map(_saver, (of_x, of_y, of_both))
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
 
     def function(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Result:
         a: Any = x
         b: Any = y
-        left = right = None
+        left: Any = None
+        right: Any = None
         if isinstance(x, Value):
             left, a = x._node, x._data
         elif type(x) not in NUMBERS:
@@ -97,14 +100,11 @@ def binary(
         if out.dtype.kind != "f":
             return _general(op, ufunc, [x, y], None)
         work = costs.NODE + out.size * per_element
-        parents: Any
+        if left is None:
+            return record(out, of_y, right, None, save_for_y(a, b, out), work)
         if right is None:
-            parents, (layout, save) = (left,), cases[0]
-        elif left is None:
-            parents, (layout, save) = (right,), cases[1]
-        else:
-            parents, (layout, save), work = (left, right), cases[2], 2 * work
-        return record(out, layout, parents, save(a, b, out), work)
+            return record(out, of_x, left, None, save_for_x(a, b, out), work)
+        return record(out, of_both, left, right, save_for_both(a, b, out), 2 * work)
 
     return _publish(function, ufunc)
 
@@ -128,17 +128,20 @@ def _declare(
     )
 
 
-def _saver(values: Sequence[int], shapes: Sequence[int]) -> Callable[[Any, Any, Any], Any]:
+def _saver(layout: Layout) -> Callable[[Any, Any, Any], Any]:
     """Picks the values to save from the first three sources."""
-    if shapes:
+    values = layout.values
+    if layout.shapes:
         raise TypeError("the rule of a ufunc needs no shapes: the engine undoes broadcasting.")
     match values:
         case []:
             return lambda a, b, c: ()
         case [0]:
-            return lambda a, b, c: (a,)
+            return lambda a, b, c: a
         case [1]:
-            return lambda a, b, c: (b,)
+            return lambda a, b, c: b
+        case [2]:
+            return lambda a, b, c: c
         case [0, 1]:
             return lambda a, b, c: (a, b)
         case [1, 0]:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from agrad.graph import costs
-from agrad.graph.node import Node
-from agrad.graph.value import Value, View, base_of, wrap
+from agrad.graph.value import Value, View, base_of, record, wrap
 from agrad.modes import MODE
 from agrad.ops.declare import Op
 from agrad.ops.keys import Key
@@ -53,7 +52,7 @@ def view(
                 out = np.asarray(out)
             saved = (setting,) * needs_setting + (data.shape,) * needs_shape
             work = costs.NODE + data.size * per_element
-            result = wrap(out, Node(layout, (parent,), saved, out.shape, out.dtype, work))
+            result = record(out, layout, parent, None, saved, work)
         else:
             result = op.apply(x, setting)
         owner = result._data.base

@@ -31,7 +31,8 @@ class Dispatch(Value):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and (function := DISPATCH.get(ufunc)) is not None:
-            return function(*inputs)
+            # A call without * stays inside the interpreter's loop, and is the quicker for it.
+            return function(inputs[0]) if len(inputs) == 1 else function(*inputs)
         return _ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(

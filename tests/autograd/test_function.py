@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import agrad as ag
-from tests.support import leaf
+from tests.support import hooked, leaf
 
 
 def function(forward, backward):
@@ -163,3 +163,24 @@ def test_forward_may_not_change_its_input():
 
     with pytest.raises(ValueError, match="in place"):
         function(forward, None)(leaf(1.0))
+
+
+@pytest.mark.parametrize("cut", [lambda g: g.numpy() * 2, lambda g: g.detach() * 2])
+@pytest.mark.parametrize("place", ["function", "hook"])
+def test_a_gradient_computed_off_the_graph_refuses_a_second_derivative(place, cut):
+    class Double(ag.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, grad: cut(grad))
+
+    x = leaf(1.0)
+    y = Double.apply(x) if place == "function" else hooked(x, cut) + x
+    (slope,) = ag.grad_sync(y * y + x * x, x, create_graph=True)
+    assert slope.item() == (10 if place == "function" else 14)
+    with pytest.raises(ag.NotDifferentiableError, match="no derivative of its own"):
+        ag.grad_sync(slope, x)
+
+
+def test_a_hook_that_blocks_a_gradient_with_zeros_has_a_second_derivative():
+    x = leaf(3.0)
+    (slope,) = ag.grad_sync(hooked(x, np.zeros_like) ** 2 + x * x, x, create_graph=True)
+    assert ag.grad_sync(slope, x)[0].item() == 2

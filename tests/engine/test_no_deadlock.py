@@ -72,6 +72,18 @@ async def test_light_and_short_calls_pass_a_long_kernel_that_is_stuck():
     await asyncio.gather(*stuck)
 
 
+async def test_a_short_call_passes_the_short_kernels_of_a_long_call():
+    ag.configure(workers=2)
+    w = leaf(1.0)
+    with PoolGate() as gate:
+        stuck = asyncio.ensure_future(in_pool(gate(w), cost=costs.LONG).backward())
+        await gate.entered.wait()
+        await turns(40)
+        await in_pool(w).backward()
+        assert w.grad.item() == 1
+    await stuck
+
+
 async def test_a_new_call_on_every_turn_does_not_starve_a_heavy_one():
     w, others = leaf(1.0), []
     heavy = asyncio.ensure_future(in_pool(in_pool(w)).backward())
