@@ -1,0 +1,60 @@
+"""What is differentiated. Each model is written once, for any library that `xp` stands for."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = list[NDArray[Any]]
+
+
+class Model(Protocol):
+    def arrays(self) -> tuple[Arrays, Arrays]:
+        """The parameters and the data."""
+
+    def loss(self, xp: Any, params: list[Any], data: list[Any]) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Multiply, add and tanh in turn, on 8 elements.
+
+    The factor and the term are numbers or, with `learned`, leaves that get a gradient at each use.
+    """
+
+    ops: int
+    learned: bool = False
+
+    def arrays(self) -> tuple[Arrays, Arrays]:
+        leaves = np.random.default_rng(0).uniform(0.5, 1.0, (3 if self.learned else 1, 8))
+        return list(leaves), []
+
+    def loss(self, xp: Any, params: list[Any], data: list[Any]) -> Any:
+        x, w, b = params if self.learned else (params[0], 1.00001, 1e-9)  # its gradient survives
+        for _ in range(self.ops // 3):
+            x = xp.tanh(x * w + b)
+        return xp.sum(x)
+
+
+@dataclass(frozen=True)
+class Network:
+    """Dense float32 layers with biases, tanh between them, and a mean squared error."""
+
+    batch: int
+    width: int
+    layers: int
+
+    def arrays(self) -> tuple[Arrays, Arrays]:
+        normal = np.random.default_rng(0).standard_normal
+        params = []
+        for _ in range(self.layers):
+            weight = normal((self.width, self.width), np.float32) / self.width**0.5
+            params += [weight, normal(self.width, np.float32) / 10]
+        return params, list(normal((2, self.batch, self.width), np.float32))
+
+    def loss(self, xp: Any, params: list[Any], data: list[Any]) -> Any:
+        x, y = data
+        for layer in range(self.layers):
+            x = (xp.tanh(x) if layer else x) @ params[2 * layer] + params[2 * layer + 1]
+        return xp.mean((x - y) ** 2)
