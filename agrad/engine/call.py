@@ -42,6 +42,15 @@ class Call:
     ledger. So `start` runs inside the driver's `try`, and a `close` that was cut short is repeated.
     """
 
+    __slots__ = (
+        "__weakref__", "_context", "_flow", "_kernel_context", "_kernels", "_mode", "_owner",
+        "_plan", "_required", "_resumable", "_retain_graph", "_seeds", "_used", "accumulate",
+        "callbacks", "committed", "create_graph", "depth", "error", "forecasts", "frame",
+        "gradients", "inputs", "instruments", "key", "max_staleness", "number", "oldest", "open",
+        "origin", "parent", "path", "progress", "queued", "request", "results", "running",
+        "shuffle", "task", "thread", "waiting",
+    )  # fmt: skip
+
     def __init__(
         self,
         roots: Sequence[Node],
