@@ -1,0 +1,40 @@
+"""What is public stays so for good, so each name is added here on purpose."""
+
+import importlib
+import types
+
+import numpy as np
+import pytest
+
+import agrad as ag
+from tests.support import run_script
+
+OWN = """
+    DebugWarning Function FunctionContext GradientOrderWarning GradientShapeError GraphFreedError
+    NotDifferentiableError StaleGradientWarning StaleGraphError Tensor backward backward_sync
+    checkpoint configure debug draw enable_grad grad grad_sync is_grad_enabled load no_grad
+    open_calls queue_callback save take_grads tensor to_thread
+"""
+MODULES = {
+    "distributed": "remote sum_over",
+    "func": "grad hessian hvp jacobian jvp value_and_grad vjp",
+    "optim": "Adam AdamW Optimizer SGD clip_grad_norm_",
+    "testing": "gradcheck gradcheck_sync gradgradcheck gradgradcheck_sync shuffled",
+}
+
+
+def test_the_top_level_has_numpys_names_and_these():
+    public = {name for name in dir(ag) if not name.startswith("_")}
+    names = {name for name in public if not isinstance(getattr(ag, name), types.ModuleType)}
+    assert names - {*dir(np), *dir(np.lib.stride_tricks)} | {"load", "save"} == set(OWN.split())
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_a_module_exports_these(module):
+    assert sorted(importlib.import_module(f"agrad.{module}").__all__) == MODULES[module].split()
+
+
+def test_importing_agrad_loads_no_heavy_package():
+    heavy = {"dask", "distributed", "matplotlib", "safetensors", "scipy", "torch", "uvloop"}
+    result = run_script(f"import sys, agrad; print(sorted({heavy} & set(sys.modules)))")
+    assert result.stdout == "[]\n", result.stderr
