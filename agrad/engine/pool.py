@@ -16,7 +16,7 @@ from agrad.graph import costs
 from agrad.graph.right_of_way import always_give_way
 
 _SHORT, _LONG = 0, 1
-_LARGEST_KEPT = 31 * 2**20  # bytes; glibc ignores blocks above 32 MiB
+_LARGEST_KEPT = 2 * 2**20  # bytes; it takes 20% off a small MLP, and more only holds memory
 _lock = threading.Lock()
 _workers = 0
 _lanes: tuple[ThreadPoolExecutor, ...] = ()
