@@ -26,7 +26,7 @@ class Flow:
         self.results: dict[Node, Any] = {}
         self.spent: list[Node] = []  # nodes that have run and hold values that could be freed
         self._create_graph = create_graph
-        self._grads: list[Any] = [None] * len(plan.nodes)
+        self._grads = plan.grads
         self._early: dict[tuple[int, int], Any] = {}  # by position and turn
 
     def run_light(self, budget: float) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from agrad.errors import GraphFreedError
@@ -10,6 +10,20 @@ from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
 
 UNNEEDED = -1
+_LARGE = 250_000  # rows
+
+
+class _Mapping:
+    """Extending a list with this adds nothing, but moves the list to pages of its own.
+
+    There it grows without being copied, which for a million rows would stall the loop for 30 ms.
+    """
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(())
+
+    def __length_hint__(self) -> int:
+        return 5_000_000  # more than glibc ever takes from its heap; it is given back untouched
 
 
 class Plan:
@@ -31,6 +45,7 @@ class Plan:
         self.saved: list[Any] = []  # pinned, so that no other call can free it under us
         self.ends: list[int] = []  # where the node's edges end; its first operand's is the last
         self.awaited: list[int] = []  # the turn that is next
+        self.grads: list[Any] = []  # the sum so far, for `Flow` to fill
         # By edge:
         self.targets: list[int] = []
         self.turns: list[int] = []
@@ -42,6 +57,7 @@ class Plan:
         self._todo: list[Node | None] = list(reversed(roots))  # None: leave the node below it
         self._found: list[int] = []  # positions of operands whose consumer is still to be left
         self._seen: dict[Node, int] = {}
+        self._mapped = False
         for node in (*roots, *(inputs or ())):
             node.uses += 2
 
@@ -51,6 +67,16 @@ class Plan:
 
     def walk(self, steps: int) -> int:
         """Take up to `steps` steps, and return how many were taken."""
+        if not self._mapped and len(self._todo) + len(self.nodes) > _LARGE:
+            self._mapped = True
+            rows = (self.nodes, self.saved, self.ends, self.awaited, self.grads)
+            for table in (*rows, self.targets, self.turns, self._todo):
+                table.extend(_Mapping())
+        taken = self._walk(steps)
+        self.grads += [None] * (len(self.nodes) - len(self.grads))
+        return taken
+
+    def _walk(self, steps: int) -> int:
         todo, found, seen, inputs = self._todo, self._found, self._seen, self._inputs
         nodes, awaited, targets, turns = self.nodes, self.awaited, self.targets, self.turns
         pins, ends = self.saved, self.ends

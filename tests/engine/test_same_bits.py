@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import agrad as ag
+from agrad.engine import plan
 from agrad.graph import costs
 from tests.support import Gate, bits, chain, hooked, in_pool, leaf, network, noise, turns
 
@@ -149,3 +150,10 @@ async def test_the_callers_errstate_does_not_reach_the_rules(rows):
     with np.errstate(all="raise"):
         await loss.backward()
     assert np.isposinf(x.grad.numpy()).all()
+
+
+def test_a_plan_that_moves_its_tables_midway_gives_the_same_gradient(monkeypatch):
+    monkeypatch.setattr(plan, "_LARGE", 100)
+    w = leaf(1.0)
+    sum(w * float(n) for n in range(10_000)).backward_sync()
+    assert w.grad.item() == sum(range(10_000))
