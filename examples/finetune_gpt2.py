@@ -1,5 +1,6 @@
 """Fine-tune LoRA adapters on distilgpt2, while a second task generates text from the same model.
 
+    pip install ".[examples]"
     python examples/finetune_gpt2.py [TEXT_FILE]
 
 Stop it with Ctrl-C, and run it again to go on: the result has the same bits as an unbroken run.

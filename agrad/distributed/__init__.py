@@ -4,7 +4,8 @@ import importlib.util
 
 if importlib.util.find_spec("distributed") is None:
     raise ModuleNotFoundError(
-        "agrad.distributed needs Dask. Install it with `pip install 'agrad[distributed]'`.",
+        "agrad.distributed needs Dask, from agrad's `distributed` extra. Run "
+        '`pip install ".[distributed]"` in your copy of agrad.',
         name="distributed",
     )
 
