@@ -61,6 +61,20 @@ _in_pool = primitive(
 )
 
 
+def square_with(rule):
+    class Square(ag.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, g):
+            return rule(g, *ctx.saved_tensors)
+
+    return Square.apply
+
+
 class Gate:
     """`gate(x)` is `x`, but backward stops there until `gate.open()`."""
 

@@ -10,7 +10,7 @@ import io
 import marshal
 import pickle
 from collections.abc import Sequence
-from types import CodeType
+from types import CodeType, MethodType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -76,7 +76,9 @@ def pack(thing: Any) -> tuple[Parcel, list[ag.Tensor], list[Any]]:
     except (pickle.PicklingError, TypeError) as error:
         error.add_note(
             "A function, what it refers to, its arguments and its result are pickled to cross the "
-            "cluster. Create what cannot be pickled (a lock, a file, a client) inside the function."
+            "cluster. Create what cannot be pickled (a lock, a file, a client) inside the "
+            "function. Make a list of a generator such as model.parameters(), and await a "
+            "coroutine before you pass it."
         )
         raise
     tensors, arrays, handles = pickler.lifted
@@ -140,6 +142,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _of_subclass, (type(thing), _AsTensor(thing), attributes)
         if type(thing) is CodeType:  # cloudpickle drops the file name, which tracebacks need
             return marshal.loads, (marshal.dumps(thing),)
+        if type(thing) is MethodType and thing.__func__ is vars(ag.Function)["apply"].__func__:
+            return getattr, (thing.__self__, "apply")  # cloudpickle would copy agrad's own code
         if uses_global_tensors(thing):
             thing = unimportable_copy(thing)
         return super().reducer_override(thing)

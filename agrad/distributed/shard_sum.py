@@ -53,6 +53,12 @@ async def sum_over(
 def _listed(shards: Any) -> Any:
     if is_dask_collection(shards) and hasattr(type(shards), "to_delayed"):
         return shards
+    if isinstance(shards, ag.Tensor) or (isinstance(shards, np.ndarray) and shards.dtype != object):
+        raise TypeError(
+            f"shards must be a Dask array or a list, not one {type(shards).__name__}, whose every "
+            "row would be a task. Split it, as in np.array_split(data, 8), and pass the "
+            "parameters after it."
+        )
     unordered = isinstance(shards, Set | Mapping | str | bytes)
     if unordered or is_dask_collection(shards) or not isinstance(shards, Iterable):
         raise TypeError(

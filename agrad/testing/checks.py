@@ -112,6 +112,13 @@ async def _check(
     driver: Driver, order: int, f: Callable[..., Any], inputs: Sequence[Any], tolerance: Tolerance
 ) -> bool:
     name = "grad" * order + "check"
+    if isinstance(f, type) and issubclass(f, ag.Function):
+        raise TypeError(f"a Function is called through `apply`: pass {f.__name__}.apply.")
+    if not callable(f):
+        raise TypeError(
+            f"{name} takes a function and then its inputs, as in {name}(np.sin, x), but got "
+            f"{type(f).__name__} first."
+        )
     if not (0 < tolerance.eps < math.inf and tolerance.atol >= 0 and tolerance.rtol >= 0):
         raise ValueError("eps must be a positive number, and atol and rtol must not be negative.")
     checked = _checked_positions(inputs)

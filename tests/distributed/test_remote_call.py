@@ -14,6 +14,7 @@ import agrad as ag
 from agrad.distributed import remote
 from tests.distributed import global_weights
 from tests.distributed.clusters import local_cluster
+from tests.support import square_with
 
 
 def leaf(*values, dtype=None):
@@ -110,17 +111,16 @@ async def test_a_workers_own_leaf_cannot_be_returned(client):
 
 
 async def test_an_argument_that_a_function_saves_is_not_mistaken_for_the_workers_own(client):
-    class Square(ag.Function):
-        @staticmethod
-        def forward(ctx, x):
-            ctx.save_for_backward(x)
-            return x * x
+    square = square_with(lambda grad, x: 2 * grad * x)
 
-        @staticmethod
-        def backward(ctx, grad):
-            return 2 * grad * ctx.saved_tensors[0]
+    assert await ag.func.hessian(lambda x: remote(client, lambda: square(x)))(3.0) == 2
 
-    assert await ag.func.hessian(lambda x: remote(client, lambda: Square.apply(x)))(3.0) == 2
+
+async def test_the_apply_of_a_function_can_be_the_remote_function(client):
+    w = leaf(3.0)
+    await (await remote(client, square_with(lambda grad, x: 5 * grad * x), w)).backward()
+
+    assert w.grad.item() == 15
 
 
 async def test_transforms_go_through_a_remote_node_that_returns_its_argument(client):

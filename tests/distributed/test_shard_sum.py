@@ -181,6 +181,9 @@ async def test_bad_arguments_are_named(client):
         await sum_over(client, np.sum, [])
     with pytest.raises(TypeError, match="or a list, not set"):
         await sum_over(client, np.sum, {1, 2})
+    for unsplit in (np.ones((8, 3)), ag.tensor(np.ones((8, 3)))):
+        with pytest.raises(TypeError, match=r"np\.array_split"):
+            await sum_over(client, np.mean, unsplit)
     with pytest.raises(ValueError, match="To pair the blocks"):
         await sum_over(client, np.sum, (whole, whole))
     with pytest.raises(ValueError, match=r"one real number, not float64 of shape \(2,\)"):

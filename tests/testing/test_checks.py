@@ -7,22 +7,9 @@ import pytest
 
 import agrad as ag
 from agrad.testing import gradcheck, gradcheck_sync, gradgradcheck, gradgradcheck_sync
+from tests.support import square_with
 
 X = np.array([[0.5, -1.5], [2.0, 3.0]])
-
-
-def square_with(rule):
-    class Square(ag.Function):
-        @staticmethod
-        def forward(ctx, x):
-            ctx.save_for_backward(x)
-            return x * x
-
-        @staticmethod
-        def backward(ctx, g):
-            return rule(g, *ctx.saved_tensors)
-
-    return Square.apply
 
 
 def plain(x, y):
@@ -178,3 +165,13 @@ def test_a_check_that_would_show_nothing_is_refused():
         gradcheck_sync(lambda x, p: x * p["w"], w, {"w": w})
     with pytest.raises(ValueError, match="eps must be"):
         gradcheck_sync(np.sin, w, eps=0)
+
+
+def test_a_result_or_a_class_in_place_of_the_function_is_named():
+    class Cube(ag.Function):
+        pass
+
+    with pytest.raises(TypeError, match=r"a function and then its inputs.*ndarray first"):
+        gradcheck_sync(X, np.sin)
+    with pytest.raises(TypeError, match=r"pass Cube\.apply"):
+        gradcheck_sync(Cube, X)
