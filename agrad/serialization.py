@@ -171,7 +171,8 @@ def _diagnosis(start: bytes) -> str:
     if start[8:9] != b"{" and start.startswith(_PICKLES):
         return (
             "is a pickle or a zip archive, as torch.save() writes. Loading one can run any code, "
-            "so agrad does not. Convert it: safetensors.torch.save_file(torch.load(path), new)."
+            "so agrad does not. Convert it: safetensors.torch.save_file(torch.load(path), new). "
+            "If np.savez() wrote it, use np.load()."
         )
     if start.startswith(b"version https://"):
         return "is a Git LFS pointer, and not the weights. Fetch them with `git lfs pull`."

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from agrad import Tensor
+from agrad.engine.settings import check_count
 from agrad.nn import functional
 from agrad.nn.functional.dropping import check_probability
 from agrad.nn.functional.windows import Pair, pair
@@ -48,6 +49,8 @@ class Linear(_Layer):
         *,
         dtype: DTypeLike | None = None,
     ) -> None:
+        check_count("in_features", in_features)
+        check_count("out_features", out_features)
         self.in_features, self.out_features = in_features, out_features
         self.weight = _uniform((out_features, in_features), in_features, dtype)
         self.bias = _uniform((out_features,), in_features, dtype) if bias else None
@@ -67,6 +70,8 @@ class Embedding(_Layer):
         *,
         dtype: DTypeLike | None = None,
     ) -> None:
+        check_count("num_embeddings", num_embeddings)
+        check_count("embedding_dim", embedding_dim)
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_idx
         table = generator().standard_normal((num_embeddings, embedding_dim), np.float32)
@@ -127,6 +132,8 @@ class Conv2d(_Layer):
         *,
         dtype: DTypeLike | None = None,
     ) -> None:
+        check_count("in_channels", in_channels)
+        check_count("out_channels", out_channels)
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"groups={groups} must divide in_channels={in_channels} and "

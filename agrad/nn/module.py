@@ -152,7 +152,7 @@ class Module:
                 if names:
                     more = f" and {len(names) - 8} more" if len(names) > 8 else ""
                     problems.append(f"{kind} keys: {', '.join(map(str, names[:8]))}{more}.")
-            problems.append("Rename the keys, or pass strict=False to load those that match.")
+            problems.append(_advice(state_dict, tensors))
         if problems:
             title = f"this state does not fit {type(self).__name__}, which was left as it was."
             raise RuntimeError("\n  ".join([title, *problems]))
@@ -203,6 +203,16 @@ def _unique(members: Iterator[tuple[str, Any]], kind: type) -> Iterator[tuple[st
         if isinstance(member, kind) and id(member) not in seen:
             seen.add(id(member))
             yield name, member
+
+
+def _advice(given: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    """What to do about keys that differ. If none matches, strict=False would hide the mistake."""
+    if given.keys() & tensors.keys():
+        return "Rename the keys, or pass strict=False to load those that match."
+    for name, part in given.items():
+        if isinstance(part, Mapping) and part.keys() & tensors.keys():
+            return f"The weights are one level down: pass state[{name!r}]."
+    return "No key matches. Rename them, or load the state of this kind of model."
 
 
 @no_grad

@@ -145,6 +145,11 @@ class Optimizer:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take on the options and the state of `state_dict()`, or raise and change nothing."""
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(
+                f"load_state_dict() takes a dict, not {type(state_dict).__name__}. For a file, "
+                "pass ag.load(path)."
+            )
         try:
             groups, states = self._parsed(state_dict)
         except (KeyError, TypeError, ValueError) as error:

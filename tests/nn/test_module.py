@@ -146,3 +146,36 @@ def test_a_convolutional_network_learns_to_tell_rows_from_columns():
         optimizer.step()
     assert model(images).dtype == np.float32
     assert model(images).numpy().argmax(1).tolist() == labels.tolist()
+
+
+def test_a_whole_checkpoint_is_told_where_the_weights_are():
+    model = Tied()
+    with pytest.raises(RuntimeError, match=r"pass state\['net'\]"):
+        model.load_state_dict({"epoch": 1, "options": {"lr": 1}, "net": model.state_dict()})
+
+
+def test_strict_false_is_advised_only_if_it_would_load_something():
+    with pytest.raises(RuntimeError, match="strict=False"):
+        Tied().load_state_dict({"gain": 2.0})
+    with pytest.raises(RuntimeError, match="No key matches") as caught:
+        Tied().load_state_dict(nn.Linear(2, 2).state_dict())
+    assert "strict" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("layer", "sizes", "error", "message"),
+    [
+        (nn.Linear, (-1, 2), ValueError, "in_features must be 0 or more"),
+        (nn.Linear, (4, 4 / 2), TypeError, "out_features must be a whole number"),
+        (nn.Embedding, (4, 2.0), TypeError, "embedding_dim must be a whole number"),
+        (nn.Conv2d, (-1, 2, 3), ValueError, "in_channels must be 0 or more"),
+    ],
+)
+def test_a_layer_names_the_size_that_is_wrong(layer, sizes, error, message):
+    with pytest.raises(error, match=message):
+        layer(*sizes)
+
+
+def test_images_with_their_channels_last_are_told_the_order():
+    with pytest.raises(ValueError, match=r"\(2, 8, 8, 1\).*height and the width come last"):
+        nn.Conv2d(1, 2, 3)(np.ones((2, 8, 8, 1)))

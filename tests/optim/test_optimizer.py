@@ -249,3 +249,9 @@ async def test_training_that_is_saved_and_resumed_gives_the_same_bits(make, task
     optimizer.load_state_dict(state["optimizer"])
     nn.set_rng_state(state["random"])
     assert await epoch(model, optimizer) == straight != halfway
+
+
+def test_a_path_in_place_of_a_state_is_told_to_load_it():
+    optimizer = ag.optim.SGD([ag.tensor(1.0, requires_grad=True)], lr=0.1)
+    with pytest.raises(TypeError, match=r"not str.*ag\.load\(path\)"):
+        optimizer.load_state_dict("run.safetensors")

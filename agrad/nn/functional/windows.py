@@ -88,7 +88,8 @@ def _windows(
         if steps < 1:
             raise ValueError(
                 f"a window of {span} pixels does not fit in {length + total}, padding included. "
-                "Use a smaller kernel or more padding."
+                "Use a smaller kernel or more padding. The images have shape "
+                f"{shape}, in which the height and the width come last."
             )
         axes.append(_Axis(length, size, step, gap, total // 2, steps))
     return _Windows(*axes)
