@@ -1,6 +1,9 @@
 """A web service that predicts digits, learns from corrections and explains itself, on one model.
 
-Run `python examples/online_service.py`, and open the address that it prints.
+    pip install ".[examples]"
+    python examples/online_service.py
+
+Then open the address that it prints.
 """
 
 import argparse
@@ -232,10 +235,12 @@ async def warm_up(model: Classifier, epochs: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--port", type=int, default=8000, help="0 picks a free one")
     parser.add_argument("--epochs", type=int, default=8, help="of training before it serves")
     arguments = parser.parse_args()
+    if not 0 <= arguments.port <= 65535:  # uvloop would wrap it around, and serve on another
+        parser.error(f"--port must be from 0 to 65535, not {arguments.port}")
 
     model = Classifier()
     asyncio.run(warm_up(model, arguments.epochs))

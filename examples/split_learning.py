@@ -1,7 +1,10 @@
 """One network in two processes. An async `Function` sends activations over and gradients back.
 
-Run `python examples/split_learning.py`. This process has the images, the labels and the front
-half of the network. It starts a peer, which has the back half.
+    pip install ".[examples]"
+    python examples/split_learning.py
+
+This process has the images, the labels and the front half of the network. It starts a peer, which
+has the back half.
 """
 
 import argparse
@@ -135,8 +138,10 @@ class Peer(NamedTuple):
 @contextlib.asynccontextmanager
 async def start_peer(delay: float = 0) -> AsyncIterator[tuple[Peer, asyncio.subprocess.Process]]:
     pipe = asyncio.subprocess.PIPE
+    command = [sys.executable, __file__, f"--as-peer={delay}"]
+    # In a session of its own, the peer gets no Ctrl-C. It ends when its stdin closes.
     process = await asyncio.create_subprocess_exec(
-        sys.executable, __file__, f"--as-peer={delay}", stdin=pipe, stdout=pipe
+        *command, stdin=pipe, stdout=pipe, start_new_session=True
     )
     try:
         port = await process.stdout.readline()
@@ -229,14 +234,17 @@ async def demonstrate() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--as-peer", type=float, help=argparse.SUPPRESS)
     delay = parser.parse_args().as_peer
     if sys.platform == "win32":
         from asyncio import run
     else:
         from uvloop import run
-    run(demonstrate() if delay is None else be_peer(delay))
+    try:
+        run(demonstrate() if delay is None else be_peer(delay))
+    except KeyboardInterrupt:
+        sys.exit("Stopped.")
 
 
 if __name__ == "__main__":

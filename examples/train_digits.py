@@ -1,5 +1,6 @@
 """Eight tasks train one shared network on handwritten digits, while a ninth times the loop.
 
+    pip install ".[demo]"
     python examples/train_digits.py
 
 The tasks interleave in the same order on every run, so the weights always have the same hash.
@@ -123,7 +124,10 @@ async def train(data: Digits, held_out: Digits, steps: int = STEPS) -> Report:
 def main() -> None:
     data, held_out = split_digits()
     gc.freeze()  # else a full collection walks all of scikit-learn, on the loop
-    report = run(train(data, held_out))
+    try:
+        report = run(train(data, held_out))
+    except KeyboardInterrupt:
+        sys.exit("Stopped.")
     print(f"Test accuracy:    {report.accuracy:.1%} of {len(held_out.labels)} held-out digits")
     print(f"Training time:    {report.seconds:.1f} s, by {TASKS} tasks")
     print(f"Nodes:            {report.inline} inline, {report.pooled} in the pool")

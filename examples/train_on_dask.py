@@ -1,5 +1,6 @@
 """Train a small network on a Dask array that only the workers ever hold.
 
+pip install ".[distributed]"
 python -m examples.train_on_dask
 python -m examples.train_on_dask --check                       # compare with one process
 python -m examples.train_on_dask --scheduler tcp://HOST:8786   # on a cluster that you run
@@ -58,7 +59,6 @@ async def train(
     ]
     optimizer = ag.optim.SGD(weights, lr=LEARNING_RATE)
     for step in range(steps):
-        optimizer.zero_grad()
         loss = await total_error(weights) / rows
         await loss.backward()
         optimizer.step()
@@ -80,6 +80,8 @@ async def connect(scheduler: str | None, workers: int) -> AsyncIterator[Client]:
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 silence_logs=logging.ERROR,
+                # Ctrl-C is for this process, which then closes the cluster.
+                preload="import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)",
                 asynchronous=True,
             )
             scheduler = (await stack.enter_async_context(cluster)).scheduler_address
@@ -127,4 +129,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=positive, default=5000, help="in each block")
     parser.add_argument("--steps", type=positive, default=40)
     parser.add_argument("--check", action="store_true", help="train in this process too")
-    run(main(parser.parse_args()))
+    try:
+        run(main(parser.parse_args()))
+    except KeyboardInterrupt:
+        raise SystemExit("Stopped.") from None

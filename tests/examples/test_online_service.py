@@ -14,7 +14,15 @@ import numpy as np
 import pytest
 import uvicorn
 
-from examples.online_service import MAX_STALENESS, Classifier, Limits, create_app, digits, warm_up
+from examples.online_service import (
+    MAX_STALENESS,
+    Classifier,
+    Limits,
+    create_app,
+    digits,
+    main,
+    warm_up,
+)
 
 (IMAGES, LABELS), (TEST_IMAGES, TEST_LABELS) = digits()
 IMAGE = {"pixels": IMAGES[0].tolist()}
@@ -233,3 +241,11 @@ def test_one_command_serves_the_page_and_a_trained_model():
                 assert client.post("/learn", json={"examples": examples}).status_code == 200
         finally:
             process.terminate()
+
+
+def test_a_port_that_cannot_exist_is_refused(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["online_service.py", "--port", "80000"])
+    with pytest.raises(SystemExit):
+        main()
+
+    assert "--port must be from 0 to 65535" in capsys.readouterr().err
