@@ -74,4 +74,5 @@ else:
         raise AttributeError(f"module 'agrad' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_MODULES, *_NAMES})
+        # help() loads all that is listed, and `distributed` raises without its extra.
+        return sorted({*globals(), *(set(_MODULES) - {"distributed"}), *_NAMES})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import random
+import sys
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextvars import Context, ContextVar
 from typing import Any, TypeVar, cast, overload
@@ -63,14 +64,15 @@ class Scope:
         mode.scope, mode.outer = self, outer
         MODE.set(mode)
 
-    def _pop(self) -> None:
+    def _pop(self) -> Mode | None:
         # A suspended generator can leave its block late, or in another task's context.
         mode = MODE.get()
         while mode.outer is not None:
             if mode.scope is self:
                 MODE.set(mode.outer)
-                return
+                return mode
             mode = mode.outer
+        return None
 
 
 class GradMode(Scope):
@@ -85,8 +87,11 @@ class GradMode(Scope):
     def __enter__(self) -> None:
         self._push()
 
-    def __exit__(self, *exception: object) -> None:
-        self._pop()
+    def __exit__(self, kind: object, *exception: object) -> None:
+        left = self._pop()
+        if kind is GeneratorExit and left is not None and left.outer is not None:
+            # Another task closes an abandoned async generator, whose consumer still has this mode.
+            left.enabled, left.plain = left.outer.enabled, left.outer.plain
 
     def __call__(self, function: F) -> F:
         wrap: Callable[[Any], Callable[..., Any]]
@@ -134,17 +139,23 @@ class GradMode(Scope):
     def _around_async_generator(self, function: Callable[..., Any]) -> Callable[..., Any]:
         async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
             generator, inside = function(*args, **kwargs), _Resumption(self._enabled)
-            resume, value = generator.asend, None
+            # The loop closes this wrapper at shutdown, and must not close the generator as well.
+            hooks = sys.get_asyncgen_hooks()
+            sys.set_asyncgen_hooks(None, None)
+            try:
+                step = generator.asend(None)
+            finally:
+                sys.set_asyncgen_hooks(*hooks)
             while True:
                 try:
                     with inside:
-                        item = await resume(value)
+                        item = await step
                 except StopAsyncIteration:
                     return
                 try:
-                    resume, value = generator.asend, (yield item)
+                    step = generator.asend((yield item))
                 except BaseException as error:
-                    resume, value = generator.athrow, error
+                    step = generator.athrow(error)
 
         return wrapper
 

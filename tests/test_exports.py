@@ -38,3 +38,14 @@ def test_importing_agrad_loads_no_heavy_package():
     heavy = {"dask", "distributed", "matplotlib", "safetensors", "scipy", "torch", "uvloop"}
     result = run_script(f"import sys, agrad; print(sorted({heavy} & set(sys.modules)))")
     assert result.stdout == "[]\n", result.stderr
+
+
+def test_help_works_without_the_extras():
+    script = """
+        import inspect, sys
+        sys.modules.update(dask=None, distributed=None, matplotlib=None)
+        import agrad
+        print(len(inspect.getmembers(agrad)) > 100)
+    """
+    result = run_script(script)
+    assert result.stdout == "True\n", result.stderr

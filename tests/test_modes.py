@@ -94,3 +94,35 @@ async def test_a_hook_records_only_under_create_graph(create_graph):
     with ag.no_grad():
         await loss.backward(create_graph=create_graph)
     assert seen == [create_graph]
+
+
+def test_a_decorated_async_generator_is_closed_once_at_shutdown_and_in_its_mode(run, caplog):
+    recording = []
+
+    @ag.no_grad
+    async def stream():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0)
+            recording.append(ag.is_grad_enabled())
+
+    async def begin(streams):
+        for each in streams:
+            await anext(each)
+
+    streams = [stream() for _ in range(8)]
+    run(begin(streams))
+    assert recording == [False] * 8
+    assert not caplog.records
+
+
+async def test_recording_resumes_when_another_task_closes_a_generator_inside_no_grad():
+    async def stream():
+        with ag.no_grad():
+            yield
+
+    abandoned = stream()
+    await anext(abandoned)
+    await asyncio.ensure_future(abandoned.aclose())
+    assert ag.is_grad_enabled()

@@ -93,12 +93,14 @@ def grad_sync(
     return grad_results(call, wanted, allow_unused)
 
 
-def take_grads(tensors: Iterable[Tensor], *, clear: bool = True) -> list[Tensor | None]:
+def take_grads(tensors: Tensors, *, clear: bool = True) -> list[Tensor | None]:
     """Read, and by default clear, `.grad` of many tensors at one instant.
 
     Whatever other threads do, each call's gradients are all in the result, or all left for the
     next. This is how an optimiser applies each exactly once.
     """
+    if isinstance(tensors, Tensor):
+        tensors = [tensors]
     leaves = [tensor._accumulator() for tensor in tensors]
     grads = iter(take_all([leaf for leaf in leaves if leaf is not None], clear))
     return [None if leaf is None else snapshot(next(grads)) for leaf in leaves]

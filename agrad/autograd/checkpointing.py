@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from agrad.autograd.tape import Tape
+from agrad.autograd.tape import Slot, Tape
 from agrad.engine.call import Call
 from agrad.engine.requests import Kernel, Nested, Procedure, Steps, UserCode
 from agrad.engine.visit import Visit
@@ -74,7 +75,7 @@ class _Region(Scope):
 class _Checkpoint:
     """A sealed region as one op: from the outside tensors that it read to those that it left."""
 
-    def __init__(self, tape: Tape, slots: list[int]) -> None:
+    def __init__(self, tape: Tape, slots: list[Slot]) -> None:
         self.tape, self.slots = tape, slots
 
     def record(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
@@ -88,7 +89,7 @@ class _Checkpoint:
         for instrument in mode.instruments:
             instrument.recorded(node)
         if mode.tape is not None:
-            mode.tape.has_user_code |= self.tape.has_user_code
+            mode.tape.user_code = mode.tape.user_code or self.tape.user_code
             mode.tape.log(self.again, tuple(inputs), tuple(outputs))
 
     def again(self, *inputs: Any) -> tuple[Any, ...]:
@@ -99,8 +100,7 @@ class _Checkpoint:
 
     def replay(self, inputs: Sequence[Any]) -> list[Any]:
         with _Region(None):
-            values = self.tape.replay(inputs)
-        return [values[slot] for slot in self.slots]
+            return self.tape.replay(inputs, self.slots)
 
 
 class _Replay(Procedure):
@@ -116,8 +116,12 @@ class _Replay(Procedure):
             for parent in node.parents
         ]
         inputs = list(map(wrap, arrays, edges))
-        if region.tape.has_user_code:
-            outputs = yield UserCode("the replay of a checkpoint", _quietly, (region, inputs))
+        if forward := region.tape.user_code:
+            # Debug mode looks through the wrapper, and so names the user's line.
+            replay = functools.update_wrapper(functools.partial(_quietly), forward)
+            outputs = yield UserCode(
+                "the replay of a checkpoint's Function", replay, (region, inputs)
+            )
         else:
             outputs = yield Kernel(region.tape.cost, region.replay, inputs)
 

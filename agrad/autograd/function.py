@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from agrad.engine.gradients import accept, guard_cut, nodes_of
+from agrad.engine.gradients import accept, guard_cut
 from agrad.engine.requests import Procedure, Steps, UserCode
 from agrad.engine.visit import Visit
 from agrad.errors import NotDifferentiableError
@@ -35,13 +35,19 @@ class FunctionContext:
         needs_input_grad: For each argument of `apply`, whether it requires grad.
     """
 
-    __slots__ = ("__dict__", "_constant", "_node", "_saved", "needs_input_grad")
+    __slots__ = ("__dict__", "_constant", "_node", "_outputs", "_saved", "needs_input_grad")
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._saved: list[Any] = []
         self._constant: list[Any] = []
         self._node: weakref.ref[Node] | None = None
+        self._outputs: dict[str, tuple[Tensor, int]] = {}  # attributes that are outputs
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_outputs" or name not in self._outputs:
+            raise AttributeError(f"forward has not set ctx.{name}.")
+        return self._restore(*self._outputs[name])
 
     def save_for_backward(self, *tensors: Any) -> None:
         """Keep tensors for backward. Saved inputs and outputs carry higher derivatives."""
@@ -88,6 +94,9 @@ class Function:
 
     forward: ClassVar[Callable[..., Any]]
     backward: ClassVar[Callable[..., Any]]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError(f"a Function has no instances. Call {type(self).__name__}.apply(...).")
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
@@ -138,6 +147,11 @@ class _Application:
         return self.finish(result)
 
     def finish(self, result: Any) -> Any:
+        if result is None or isinstance(result, dict | str):
+            raise TypeError(
+                f"{self._function.__name__}.forward returned {result!r:.80}. Return a tensor, an "
+                "array or a tuple of them."
+            )
         several = isinstance(result, tuple | list)
         returned = list(result) if several else [result]
         outputs = [
@@ -180,12 +194,16 @@ class _Application:
 
         # A saved output is kept as its position: its node would close a cycle through the context.
         context._node = weakref.ref(node)
+        positions = {id(returned[position]): position for position in reversed(differentiable)}
+        for argument in self._args:
+            positions.pop(id(argument), None)
         for index, entry in enumerate(context._saved):
             if entry is not None:
-                given, kept, _ = entry
-                is_input = any(given is x for x in self._args)
-                same = [i for i in differentiable if returned[i] is given and not is_input]
-                context._saved[index] = (None, kept, same[0] if same else None)
+                context._saved[index] = (None, entry[1], positions.get(id(entry[0])))
+        for name, value in list(vars(context).items()):
+            if isinstance(value, Tensor) and id(value) in positions:
+                context._outputs[name] = (value.detach(), positions[id(value)])
+                delattr(context, name)
         for instrument in self._mode.instruments:
             instrument.recorded(node)
 
@@ -234,10 +252,9 @@ class _Backward(Procedure):
             if receiver is not None and returned is not None:
                 source = f"the gradient that {what} returned for argument {position}"
                 part = accept(returned, receiver, source, create_graph, also=broadcast)
-                if create_graph and not isinstance(returned, Value):
-                    part = guard_cut(part, [*node.parents, *nodes_of(given.values())], source)
-                elif create_graph and returned._data.any():  # a tensor may be a true constant 0
-                    part = guard_cut(part, nodes_of(given.values()), source)
+                if create_graph:
+                    also = () if isinstance(returned, Value) else node.parents
+                    part = guard_cut(part, given.values(), source, also)
             parts.append(part)
         return parts
 
@@ -256,6 +273,8 @@ def _as_own_tensor(x: Any) -> Tensor:
 def _snapshot(x: Any, recording: bool) -> Any:
     if isinstance(x, Value):
         return _INPUT.guard(_as_own_tensor(x))
+    if recording and type(x) is tuple:  # not lists: forward may be meant to add to those
+        return tuple(_snapshot(item, recording) for item in x)
     return read_only(x.copy()) if recording and type(x) is np.ndarray else x
 
 

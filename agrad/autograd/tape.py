@@ -14,10 +14,11 @@ from agrad.graph.value import Value, wrap
 from agrad.ops.operands import frozen
 
 
-class _Slot(NamedTuple):
-    """Stands for a recorded tensor among an entry's arguments."""
+class Slot(NamedTuple):
+    """Stands for a recorded tensor among an entry's arguments, or the region's outputs."""
 
     number: int
+    written: Any = None  # its array, if a write under no_grad changed that and kept its node
 
 
 class _Entry(NamedTuple):
@@ -35,11 +36,12 @@ class Tape:
 
     def __init__(self) -> None:
         self.cost = 0.0
-        self.has_user_code = False  # which the pool may not run
+        self.user_code: Any = None  # a `Function.forward` on it, which the pool may not run
         self.inputs: list[tuple[int, Any, Any]] = []  # outside tensors: slot, array, node
         self._entries: list[_Entry] = []
         self._extras: dict[int, Extras] = {}  # by slot: hooks registered inside the region
         self._size = 0
+        self._arrays: list[weakref.ref[Any]] = []  # by slot, until sealed
         self._slots: dict[Node, int] | None = {}  # None once sealed
         self._made: set[Node] = set()
         self._tensors: list[weakref.ref[Value]] = []
@@ -53,7 +55,7 @@ class Tape:
         for output in _outputs(result):
             node = output._node if isinstance(output, Value) else None
             if node is not None:
-                entry.outputs.append(self._new_slot(node, self._slots))
+                entry.outputs.append(self._new_slot(node, output._data, self._slots))
                 self._made.add(node)
                 self.watch(output)
                 cost = _maker(node).cost
@@ -78,7 +80,7 @@ class Tape:
                 )
             return result
 
-        self.has_user_code = True
+        self.user_code = self.user_code or function.forward
         self.log(again, (args, list(kwargs.values())), result)
 
     def watch(self, tensor: Value) -> None:
@@ -86,17 +88,17 @@ class Tape:
         if self._slots is not None:
             self._tensors.append(weakref.ref(tensor))
 
-    def seal(self) -> list[tuple[Any, int]]:
+    def seal(self) -> list[tuple[Any, Slot]]:
         """End the region. Returns the tensors made in it that are still alive, and their slots."""
         slots, self._slots = self._slots or {}, None
         alive = {id(tensor): tensor for ref in self._tensors if (tensor := ref()) is not None}
-        outputs = [(x, slots[x._node]) for x in alive.values() if x._node in self._made]
+        outputs = [(x, self._capture(x, slots)) for x in alive.values() if x._node in self._made]
         self._extras = {slots[node]: node.extras for node in self._made if node.extras is not None}
-        self._made, self._tensors = set(), []
+        self._made, self._tensors, self._arrays = set(), [], []
         return outputs
 
-    def replay(self, inputs: Sequence[Any]) -> list[Any]:
-        """Run the region on these tensors for its outside ones. Returns the tensor in each slot."""
+    def replay(self, inputs: Sequence[Any], wanted: list[Slot]) -> list[Any]:
+        """Run the region on these tensors for its outside ones, and return those wanted."""
         values: list[Any] = [None] * self._size
         for (slot, _, _), tensor in zip(self.inputs, inputs, strict=True):
             values[slot] = tensor
@@ -108,9 +110,10 @@ class Tape:
                     values[place] = output
                     if place in self._extras:
                         output._node.extras = self._extras[place]
-        return values
+        return [_restore(slot, values) for slot in wanted]
 
-    def _new_slot(self, node: Node, slots: dict[Node, int]) -> int:
+    def _new_slot(self, node: Node, array: Any, slots: dict[Node, int]) -> int:
+        self._arrays.append(weakref.ref(array))
         slots[node] = self._size
         self._size += 1
         return slots[node]
@@ -121,16 +124,18 @@ class Tape:
             if node is None:
                 return wrap(data)
             if node not in slots:
-                self.inputs.append((self._new_slot(node, slots), data, node))
-            return _Slot(slots[node])
+                self.inputs.append((self._new_slot(node, data, slots), data, node))
+            number = slots[node]
+            return Slot(number, None if self._arrays[number]() is data else data)
         if type(x) in (list, tuple):
             return type(x)(self._capture(item, slots) for item in x)
         return frozen(x)
 
 
 def _restore(x: Any, values: list[Any]) -> Any:
-    if type(x) is _Slot:
-        return values[x.number]
+    if type(x) is Slot:
+        tensor = values[x.number]
+        return tensor if x.written is None else wrap(x.written, tensor._node)
     return type(x)(_restore(item, values) for item in x) if type(x) in (list, tuple) else x
 
 

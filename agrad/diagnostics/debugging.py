@@ -49,6 +49,7 @@ class Debugger(Watcher):
     def blocked_loop(self, call: Call) -> None:
         place = _user_line()
         self._report(
+            call,
             "blocked",
             place,
             f"a blocking call (backward_sync or grad_sync) at {quote(*place)} freezes this "
@@ -67,7 +68,7 @@ class Debugger(Watcher):
         if seconds >= self._slow:
             place = definition(code.function)
             text = f"{code.what}, at {quote(*place)}, held {held} for {seconds * 1000:.0f} ms."
-            self._report("slow", place, f"{text} {fix}")
+            self._report(call, "slow", place, f"{text} {fix}")
 
     def computed(self, call: Call, node: Node, grad: Any, parts: Sequence[Any]) -> None:
         if call.owner in self._not_finite or not (found := _not_finite(parts)):
@@ -81,7 +82,7 @@ class Debugger(Watcher):
             text += f". Its forward ran at {quote(*origin)}."
         else:
             text += ". To see the line of its forward, run that in debug mode too."
-        self._report(f"not finite in {node.op.name}", origin or _user_line(), text)
+        self._report(call, f"not finite in {node.op.name}", origin or _user_line(), text)
 
     def _report_stall(self, stalled: list[Call]) -> None:
         """Runs on the watchdog's thread."""
@@ -99,11 +100,12 @@ class Debugger(Watcher):
         except DebugWarning:  # warnings are errors, and this thread has nobody to raise to
             logging.getLogger("agrad").error("%s", text)
 
-    def _report(self, kind: str, place: tuple[str, int], text: str) -> None:
+    def _report(self, call: Call, kind: str, place: tuple[str, int], text: str) -> None:
         if (kind, *place) not in self._reported:  # once, and not on every step of a training loop
             self._reported.add((kind, *place))
             self.reports.append(text)
-            warnings.warn_explicit(text, DebugWarning, *place)
+            # Free-threaded Python keeps the warning filters in the context.
+            call.callers_context().run(lambda: warnings.warn_explicit(text, DebugWarning, *place))
 
 
 def debug(*, slow: float = 0.05, stalled: float = 2.0) -> Debugger:

@@ -76,7 +76,7 @@ class Watchdog:
         busy_threads = set()
         for number in sorted(watched, reverse=True):  # nested calls before their parents
             call, sighting = calls[number], watched[number]
-            computing = any(isinstance(request, Kernel) for request in call.waiting.copy())
+            computing = not all(kernel.ended for kernel in _kernels(call))
             if call.progress != sighting.progress or computing or sighting.since == now:
                 sighting.progress, sighting.since, sighting.reported = call.progress, now, False
                 busy_threads.add(call.thread)
@@ -85,10 +85,15 @@ class Watchdog:
         stalled = []
         for number, sighting in watched.items():
             call = calls[number]
-            if call.ready and call.running is None and call.thread in busy_threads:
+            queued = call.ready or _kernels(call)
+            if queued and call.running is None and call.thread in busy_threads:
                 sighting.since = now  # only queued behind others
             elif now - sighting.since >= self._patience and not sighting.reported:
                 sighting.reported = True
                 stalled.append(call)
         if stalled:
             self._on_stall(stalled)
+
+
+def _kernels(call: Call) -> list[Kernel]:
+    return [request for request in call.waiting.copy() if isinstance(request, Kernel)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from agrad.engine.call import Call
 from agrad.engine.gradients import accept
 from agrad.engine.settings import check_count
-from agrad.graph.leaf import Version
+from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
 from agrad.graph.value import Result, Value, as_value, plain
 from agrad.modes import GradMode
@@ -25,12 +26,13 @@ def backward_call(
     max_staleness: int | None,
 ) -> Call:
     nodes, seeds = _roots_and_seeds(roots, gradients, create_graph, max_staleness)
-    wanted = None
+    wanted: dict[Node, Leaf] | None = None
     if inputs is not None:
         tensors = _tensors(inputs, "inputs")
-        wanted = set(_input_nodes(tensors))
-        for tensor in tensors:
+        wanted = {}
+        for tensor, node in zip(tensors, _input_nodes(tensors), strict=True):
             tensor.retain_grad()
+            wanted[node] = tensor._accumulator()
     return Call(
         nodes,
         seeds,
@@ -86,9 +88,12 @@ def _tensors(given: Any, name: str) -> list[Any]:
         raise RuntimeError(f"{name} is empty. Pass at least one tensor.")
     for tensor in tensors:
         if not isinstance(tensor, Value):
+            fix = "Make one with ag.tensor(data, requires_grad=True)."
+            if inspect.isroutine(tensor):
+                fix = "For the gradient of a function, use ag.func.grad(f)(x)."
             raise TypeError(
                 f"{name} must be a tensor or a sequence of tensors, but got "
-                f"{type(tensor).__name__}. Make one with ag.tensor(data, requires_grad=True)."
+                f"{type(tensor).__name__}. {fix}"
             )
     return tensors
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 
 import anyio
 
@@ -12,8 +13,8 @@ from agrad.engine.scheduler import Scheduler
 from agrad.graph import costs
 
 
-async def run(call: Call) -> None:
-    """Take a call from wherever it stands to its end."""
+async def run(call: Call, interrupt: Callable[[], None] | None = None) -> None:
+    """Take a call from wherever it stands to its end. `interrupt` may raise before the commit."""
     try:
         try:
             loop = asyncio.get_running_loop()
@@ -26,6 +27,8 @@ async def run(call: Call) -> None:
         call.start()
         if not call.committed:
             await _drive(loop, call)
+            if interrupt is not None:
+                interrupt()
             # In the caller's own task, with no suspension from here to the return: cancellation
             # is all or nothing, and no other task runs between a commit and the line after it.
             commit(call)

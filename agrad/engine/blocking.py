@@ -54,7 +54,8 @@ def _run_here(call: Call) -> None:
     if _drive(call):
         if _loop_is_running():  # refuse now, while nothing is written
             for code in afterwards(call):
-                if inspect.iscoroutinefunction(inspect.unwrap(code.function)):
+                hook = inspect.unwrap(code.function)
+                if any(map(inspect.iscoroutinefunction, (hook, type(hook).__call__))):
                     raise _needs_await(code.what)
         commit(call)
         if not call.callbacks:
@@ -99,7 +100,7 @@ def _finish_on_own_loop(call: Call) -> None:
         if interrupt is None:
             await awaited.run(call)
             return
-        task = asyncio.ensure_future(awaited.run(call))
+        task = asyncio.ensure_future(awaited.run(call, interrupt))
         while not task.done():
             interrupt()  # if it raises, the runner cancels the task
             await asyncio.wait([task], timeout=_POLL_SECONDS)
@@ -168,7 +169,8 @@ def _loop_is_running() -> bool:
 
 
 def _needs_await(what: str) -> RuntimeError:
+    whose = ", which an outer call started for its own async code," * _this_thread.own_loop
     return RuntimeError(
-        f"{what} is async, and a blocking call cannot wait for it while this thread's event loop "
-        "is running. Use `await t.backward()` or `await ag.grad(...)` instead."
+        f"{what} is async, and a blocking call cannot wait for it while this thread's event loop"
+        f"{whose} is running. Use `await t.backward()` or `await ag.grad(...)` instead."
     )

@@ -64,7 +64,10 @@ class Call:
         max_staleness: int | None = None,
         host: Visit | None = None,
     ) -> None:
-        """With `host`, this is an inner call: part of that visit's call, stopping at `inputs`."""
+        """With `accumulate`, any `inputs` are a dict that gives the leaf to add to for each.
+
+        With `host`, this is an inner call: part of that visit's call, stopping at `inputs`.
+        """
         self.inputs = inputs
         self.accumulate = accumulate
         self.create_graph = create_graph
@@ -214,6 +217,9 @@ class Call:
     def set_for_user_code(self, variable: contextvars.ContextVar[Any], value: Any) -> None:
         self._context.run(variable.set, value)
 
+    def callers_context(self) -> contextvars.Context:
+        return self._context.copy()
+
     def begin_callbacks(self) -> None:
         """After the commit: make the call ready again, to run what waits in `callbacks`."""
         self._begin(AFTER_COMMIT, "callbacks", lambda visit: self._run_callbacks())
@@ -306,8 +312,8 @@ class Call:
             self.results = flow.results
             return
         for node in reversed(flow.plan.wanted.values()):  # plan order, for the hooks' sake
-            leaf = node if type(node) is Leaf else node.ensure_extras().retained
-            if leaf is not None and node in flow.results:
+            if node in flow.results:
+                leaf = self.inputs[node] if isinstance(self.inputs, dict) else cast(Leaf, node)
                 self.gradients.append((leaf, flow.results[node]))
         if (cost := commit.cost_of_adding(self)) >= costs.HEAVY:
             self._begin(0, "sum into .grad", lambda visit: commit.forecast(self, cost))

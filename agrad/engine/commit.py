@@ -74,7 +74,7 @@ def cost_of_adding(call: Call) -> float:
 
 def forecast(call: Call, cost: float) -> Steps:
     """Do the commit's large sums in the pool beforehand, since the commit itself cannot wait."""
-    gradients = call.gradients
+    gradients = call.gradients[::-1]  # a retained leaf may come twice, and its first part counts
     call.forecasts = yield Kernel(
         cost, lambda: {leaf: leaf.forecast(grad) for leaf, grad in gradients if not leaf.empty}
     )

@@ -10,7 +10,7 @@ import numpy as np
 from agrad.errors import GradientShapeError, NotDifferentiableError
 from agrad.graph import costs
 from agrad.graph.node import Node, Rules, Shape
-from agrad.graph.value import Value, wrap
+from agrad.graph.value import Value, plain, wrap
 
 
 def conform(grad: Any, node: Node) -> Any:
@@ -60,10 +60,10 @@ def accept(
     return conform(array, node)
 
 
-def guard_cut(part: Any, sources: Sequence[Any], source: str) -> Any:
+def guard_cut(part: Any, given: Collection[Any], source: str, also: Sequence[Node] = ()) -> Any:
     """Make differentiating a gradient that was computed off the graph fail, rather than give 0.
 
-    `sources` are the nodes that it may depend on.
+    It was computed from the gradients `given`, and is known to depend on the nodes `also`.
     """
 
     def refuse(grad: Any, saved: Any) -> NoReturn:
@@ -73,13 +73,16 @@ def guard_cut(part: Any, sources: Sequence[Any], source: str) -> Any:
             "ctx.saved_tensors) with np.* functions."
         )
 
-    if not sources or (isinstance(part, Value) and part._node is not None):
+    sources = [*also, *_nodes_of(given)]
+    if not sources or _nodes_of([part]):
         return part
+    if not (also or plain(part).any()) and any(plain(grad).any() for grad in given):
+        return part  # a gradient was blocked with zeros, which are a true constant
     op = Rules("gradient off the graph", (refuse,) * len(sources))
     return wrap(part, Node(op, tuple(sources), (), part.shape, part.dtype, costs.NODE))
 
 
-def nodes_of(grads: Iterable[Any]) -> list[Node]:
+def _nodes_of(grads: Iterable[Any]) -> list[Node]:
     return [grad._node for grad in grads if isinstance(grad, Value) and grad._node is not None]
 
 

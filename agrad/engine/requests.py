@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextvars import Context
@@ -30,7 +31,8 @@ class UserCode(NamedTuple):
         elif isinstance(error, Exception):
             notes = getattr(error, "__notes__", ())
             if not any(note.startswith("Raised in ") for note in notes):
-                error.add_note(f"Raised in {self.what}.")
+                with contextlib.suppress(Exception):  # it may be a frozen dataclass
+                    error.add_note(f"Raised in {self.what}.")
 
 
 class Request:
@@ -46,6 +48,7 @@ class Kernel(Request):
     """Run arithmetic of our own. It waits for nothing and changes nothing that others see."""
 
     context: Context
+    ended = False
 
     def __init__(self, cost: float, function: Callable[..., Any], *args: Any) -> None:
         self.cost = cost
@@ -56,7 +59,9 @@ class Kernel(Request):
         if work is None:
             return None
         with fence(), self.visit.timing(pooled):
-            return self.context.run(work[0], *work[1])
+            answer = self.context.run(work[0], *work[1])
+        self.ended = True
+        return answer
 
     def release(self) -> None:
         self._work = None

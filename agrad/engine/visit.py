@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from agrad.engine.gradients import accept, guard_cut, nodes_of
+from agrad.engine.gradients import accept, guard_cut
 from agrad.engine.instruments import Span
 from agrad.engine.requests import Kernel, Procedure, Steps, UserCode
 from agrad.graph import costs
 from agrad.graph.leaf import Leaf, add_in_order
 from agrad.graph.node import Node
-from agrad.graph.value import as_value, plain
+from agrad.graph.value import as_value
 
 if TYPE_CHECKING:
     from agrad.engine.call import Call
@@ -66,12 +66,7 @@ def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Ste
         hooks, what = node.extras.hooks, f"a hook on the gradient of {owner}"
         for key, hook in hooks.copy().items():
             if key in hooks:  # an earlier hook may have removed it
-                changed = yield UserCode(what, hook, (as_value(grad),))
-                if changed is not None:
-                    source, before = f"the result of {what}", nodes_of([grad])
-                    grad = accept(changed, node, source, call.create_graph)
-                    if before and plain(grad).any():  # zeros may be a true constant
-                        grad = guard_cut(grad, before, source)
+                grad = yield from _run_hook(what, hook, grad, node, call.create_graph)
         if node.extras.retained is not None:
             call.owner.retain(node.extras.retained, grad)
     if grad is not None and position in flow.plan.wanted:
@@ -93,6 +88,18 @@ def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Ste
         flow.pass_on(position, parts)
     if visit.span is not None and not visit.span.timed:
         visit.span.end = time.perf_counter()
+
+
+def _run_hook(what: str, hook: Any, grad: Any, node: Node, create_graph: bool) -> Steps:
+    """A hook changes the gradient by returning another, or by writing to the one that it got."""
+    given = as_value(grad)
+    given._view, array = None, given._data  # see Note [Scalars]
+    changed = yield UserCode(what, hook, (given,))
+    if changed is None and given._data is array:
+        return grad
+    source = f"the result of {what}"
+    part = accept(given if changed is None else changed, node, source, create_graph)
+    return guard_cut(part, [grad], source) if create_graph else part
 
 
 def run_large_sum(flow: Flow, position: int) -> Steps:

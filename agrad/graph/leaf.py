@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 import os
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from agrad.forks import STATE
 from agrad.graph import costs
-from agrad.graph.node import Node, Rules
+from agrad.graph.node import Extras, Node, Rules
 from agrad.graph.value import plain
 from agrad.modes import QUIET
 
@@ -29,7 +30,8 @@ def add_in_order(terms: Sequence[Any]) -> Any:
     """Sum gradients left to right, without writing to any of them."""
     total, owned = terms[0], False
     for term in terms[1:]:
-        if owned and type(term) is np.ndarray:
+        # Only where `+` would give the same memory order, since that decides how later sums round.
+        if owned and type(term) is np.ndarray and term.strides == total.strides:
             total += term
         else:
             total = total + term
@@ -71,6 +73,7 @@ class Leaf(Node):
         "_epoch",
         "_known",
         "_loan",
+        "_source",
         "after_commit",
         "parts",
         "size",
@@ -91,6 +94,18 @@ class Leaf(Node):
         self._known: tuple[int, Any] = (0, None)  # the sum of the base and so many parts
         self._epoch = 0
         self._loan: _Loan | None = None
+        self._source: weakref.ref[Extras] | None = None
+
+    @property
+    def retaining(self) -> Extras | None:
+        """For a computed tensor: the extras of the one node whose gradient is kept here."""
+        return None if self._source is None else self._source()
+
+    def retain_at(self, node: Node) -> None:
+        if (old := self.retaining) is not None:
+            old.retained = None
+        extras = node.ensure_extras()
+        extras.retained, self._source = self, weakref.ref(extras)
 
     @property
     def empty(self) -> bool:

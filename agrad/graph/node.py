@@ -37,7 +37,7 @@ class Rules:
 class Extras:
     """What few nodes have. A node that has any of it leaves the engine's tight loop."""
 
-    __slots__ = ("hooks", "origin", "retained")
+    __slots__ = ("__weakref__", "hooks", "origin", "retained")
 
     def __init__(self) -> None:
         self.hooks: dict[object, Callable[..., Any]] = {}

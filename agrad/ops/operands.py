@@ -34,6 +34,8 @@ def numeric_array(x: Any) -> Any:
                 "a masked array would lose its mask. Use array.filled(value), and np.where to "
                 "leave the masked entries out."
             )
+        if hasattr(x, "__await__"):
+            raise TypeError(f"expected numbers, but got {x!r:.80}. Did you forget an `await`?")
         x = np.asarray(x)
     if x.dtype.kind not in "biufc":
         raise TypeError(

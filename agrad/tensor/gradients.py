@@ -80,6 +80,7 @@ class Gradients(Value):
                     "t.detach() to get its values without the graph."
                 )
             self._node = Version(self._ensure_leaf()) if requires_grad else None
+            self._view = None  # a leaf is updated by itself, even if it began as a view
         return self
 
     @property
@@ -171,8 +172,9 @@ class Gradients(Value):
     def retain_grad(self) -> None:
         """Make `backward()` fill `.grad` of this tensor, although it is not a leaf."""
         node = self._recorded_node("retain the gradient of")
-        if type(node) is not Version:
-            node.ensure_extras().retained = self._ensure_leaf()
+        # A checkpoint's output may retain at its node inside the region, which sees all its uses.
+        if type(node) is not Version and not (leaf := self._ensure_leaf()).retaining:
+            leaf.retain_at(node)
 
     def _accumulator(self) -> Leaf | None:
         node = self._node

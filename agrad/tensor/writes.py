@@ -14,7 +14,7 @@ import numpy as np
 
 from agrad.errors import NotDifferentiableError
 from agrad.forks import STATE
-from agrad.graph.leaf import Version
+from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
 from agrad.graph.value import Result, Value, View, base_of, is_recorded, wrap
 from agrad.modes import MODE
@@ -87,7 +87,7 @@ class Writes(Value):
         # A slice changes its base, as in NumPy. `t[i] += v` comes this way.
         base._write(change, other)
         fresh = indexing.getitem(base, key)
-        self._install(fresh._data, fresh._node)
+        self._install(fresh._data, fresh._node if MODE.get().enabled else self._node)
         self._view = View(view.base, key, written=True)
         return self
 
@@ -135,9 +135,9 @@ class Writes(Value):
             old.leaf.writes += 1
             old.leaf.value = data
             node = Version(old.leaf)
-        extras = old and old.extras
-        if extras and extras.retained and node is not None and node is not old:
-            node.ensure_extras().retained, extras.retained = extras.retained, None
+        leaf: Leaf | None = getattr(self, "_leaf", None)
+        if leaf is not None and leaf.retaining and node is not None and node is not old:
+            leaf.retain_at(node)
         self._data = data
         self._node = node
         if (tape := MODE.get().tape) is not None:

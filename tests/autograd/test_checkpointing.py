@@ -203,3 +203,42 @@ def test_peak_memory_of_256_layers_falls_at_least_four_times(run, driver, no_col
     ratio = peak(direct) / peak(ag.checkpoint)
     print(f"{ratio:.1f} times less")
     assert ratio >= 4
+
+
+@pytest.mark.parametrize("outer", [direct, ag.checkpoint])
+@pytest.mark.parametrize("inner", [direct, ag.checkpoint])
+def test_a_write_under_no_grad_is_replayed(outer, inner):
+    def rounded(x):
+        y = x * 1.0
+        with ag.no_grad():
+            y[...] = np.round(y)
+        return y
+
+    x = leaf([0.4, 1.6])
+    outer(lambda x: np.sum(inner(rounded, x) ** 2), x).backward_sync()
+    assert x.grad.tolist() == [0, 4]
+
+
+def retained(x):
+    h = x * 2
+    h.retain_grad()
+    return h
+
+
+def test_an_output_that_retains_its_gradient_counts_it_once():
+    again, written, asked = (ag.checkpoint(retained, leaf([1.0])) for _ in range(3))
+    again.retain_grad()
+    written *= 5
+    np.sum(again * 3 + written * 3).backward_sync()
+    np.sum(asked * 3).backward_sync(inputs=[asked])
+    assert [h.grad.item() for h in (again, written, asked)] == [3, 3, 3]
+
+
+@pytest.mark.parametrize("size", [4, 300_000])
+def test_a_retained_gradient_with_two_parts_in_one_commit_gets_both(size):
+    x = leaf(np.ones(size))
+    h, y = ag.checkpoint(lambda x: (h := retained(x), h * h), x)
+    (slope,) = ag.grad_sync(y.sum(), x, create_graph=True)
+    h.grad = np.zeros(size)
+    (10 * y + slope).sum().backward_sync()
+    assert h.grad[0].item() == 44

@@ -184,3 +184,66 @@ def test_a_hook_that_blocks_a_gradient_with_zeros_has_a_second_derivative():
     x = leaf(3.0)
     (slope,) = ag.grad_sync(hooked(x, np.zeros_like) ** 2 + x * x, x, create_graph=True)
     assert ag.grad_sync(slope, x)[0].item() == 2
+
+
+def test_a_gradient_off_the_graph_is_refused_at_a_minimum_too():
+    x = leaf(0.0)
+    y = hooked(x, lambda grad: grad.numpy() * 1.0)
+    (slope,) = ag.grad_sync(y * y + x * x, x, create_graph=True)
+    with pytest.raises(ag.NotDifferentiableError, match="no derivative of its own"):
+        ag.grad_sync(slope, x)
+
+
+def test_an_output_kept_as_an_attribute_carries_higher_derivatives():
+    class Exp(ag.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.y = np.exp(x)
+            return ctx.y
+
+        backward = staticmethod(lambda ctx, grad: grad * ctx.y)
+
+    x = leaf(0.0)
+    (slope,) = ag.grad_sync(Exp.apply(x) ** 2, x, create_graph=True)
+    assert ag.grad_sync(slope, x)[0].item() == 4
+
+
+def test_arrays_in_a_tuple_may_be_changed_afterwards():
+    class Scale(ag.Function):
+        @staticmethod
+        def forward(ctx, x, factors):
+            (ctx.factor,) = factors
+            return x * ctx.factor
+
+        backward = staticmethod(lambda ctx, grad: (grad * ctx.factor, None))
+
+    x, buffer = leaf([1.0]), np.ones(1)
+    y = Scale.apply(x, (buffer,))
+    buffer[:] = 7
+    y.backward_sync()
+    assert x.grad.tolist() == [1]
+
+
+def test_a_forward_that_returns_nothing_is_named():
+    class Forgot(ag.Function):
+        forward = staticmethod(lambda ctx, x: None)
+
+    with pytest.raises(TypeError, match=r"Forgot\.forward returned None"):
+        Forgot.apply(leaf(1.0))
+
+
+async def test_common_slips_show_their_fix():
+    class Later(ag.Function):
+        @staticmethod
+        async def forward(ctx, x):
+            return x
+
+    w = leaf(1.0)
+    with pytest.raises(TypeError, match=r"Later\.apply"):
+        Later(w)
+    pending = Later.apply(w)
+    with pytest.raises(TypeError, match="forget an `await`"):
+        w * pending
+    await pending
+    with pytest.raises(TypeError, match=r"ag\.func\.grad"):
+        await ag.grad(lambda x: x, w)

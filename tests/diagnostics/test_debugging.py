@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import agrad as ag
-from tests.support import Gate, PoolGate, hooked, leaf, run_script
+from tests.support import Gate, PoolGate, hooked, in_pool, leaf, run_script
 
 
 def line_of(text):
@@ -145,3 +145,13 @@ def test_the_environment_variable_covers_every_thread():
     on, off = (run_script(source, env={**os.environ, "AGRAD_DEBUG": flag}) for flag in "10")
     assert "DebugWarning: the backward of `sqrt` gave inf" in on.stderr
     assert not off.stderr
+
+
+async def test_a_frozen_loop_is_reported_although_its_call_has_a_finished_job():
+    def stuck(grad):
+        while not debugger.reports:
+            spin(0.001)
+
+    with ag.debug(stalled=0.05, slow=100) as debugger:
+        await (hooked(leaf(1.0), stuck) + in_pool(leaf(1.0))).backward()
+    assert "no progress" in debugger.reports[0]

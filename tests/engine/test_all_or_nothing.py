@@ -1,6 +1,8 @@
-"""P6: a call that fails or is cancelled writes nothing, disturbs nobody, and leaves no task."""
+"""A call that fails or is cancelled writes nothing, disturbs nobody, and leaves no task."""
 
 import asyncio
+import concurrent.futures
+import dataclasses
 import itertools
 import weakref
 
@@ -10,6 +12,7 @@ import pytest
 import trio
 
 import agrad as ag
+from agrad.engine import blocking
 from tests.support import Gate, PoolGate, chain, hooked, in_pool, leaf, other_tasks, turns
 
 
@@ -212,4 +215,40 @@ def test_cancelling_to_thread_stops_its_blocking_call(backend, hook_is):
         return scope.cancelled_caught
 
     assert anyio.run(main, backend=backend)
+    assert w.grad is None
+
+
+async def test_an_error_that_takes_no_note_still_reaches_its_caller():
+    @dataclasses.dataclass(frozen=True)
+    class Rejected(Exception):
+        code: int
+
+    async def hook(grad):
+        raise Rejected(1)
+
+    with pytest.raises(Rejected):
+        await hooked(leaf(1.0), hook).backward()
+
+
+async def test_a_cancelled_thread_does_not_commit_when_its_async_hook_returns(monkeypatch):
+    monkeypatch.setattr(blocking, "_POLL_SECONDS", 60)
+    w, loop = leaf(1.0), asyncio.get_running_loop()
+    entered, ended, reply = asyncio.Event(), asyncio.Event(), concurrent.futures.Future()
+
+    async def hook(grad):
+        loop.call_soon_threadsafe(entered.set)
+        await asyncio.wrap_future(reply)
+
+    def work():
+        try:
+            hooked(w, hook).backward_sync()
+        finally:
+            loop.call_soon_threadsafe(ended.set)
+
+    task = asyncio.create_task(ag.to_thread(work))
+    await entered.wait()
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+    reply.set_result(None)
+    await ended.wait()
     assert w.grad is None

@@ -1,4 +1,4 @@
-"""P5: calls inside calls."""
+"""Calls inside calls."""
 
 import asyncio
 import sys

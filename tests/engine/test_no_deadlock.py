@@ -1,4 +1,4 @@
-"""P4: nothing waits for what it need not, and nothing is left hanging."""
+"""Nothing waits for what it need not, and nothing is left hanging."""
 
 import asyncio
 import gc
@@ -205,6 +205,12 @@ CTRL_C = """
     async def nothing(grad):
         pass
 
+    async def in_thread():
+        # This gives the loop a wake-up pipe. Without one, asyncio sleeps through a signal that
+        # comes just as it begins to wait.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, print)
+        await ag.to_thread(loss.backward_sync)
+
     def nest(levels):
         def hook(grad):
             with ag.enable_grad():
@@ -222,7 +228,7 @@ CTRL_C = """
             case "blocking, deeply nested": nest(300).backward_sync()
             case "asyncio": asyncio.run(loss.backward())
             case "uvloop": uvloop.run(loss.backward())
-            case "to_thread": asyncio.run(ag.to_thread(loss.backward_sync))
+            case "to_thread": asyncio.run(in_thread())
     except KeyboardInterrupt:
         stopped.set()
         for thread in threading.enumerate():

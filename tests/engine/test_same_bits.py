@@ -1,4 +1,4 @@
-"""P1 to P3: the same gradients, the same `.grad` and the same schedule, whatever the timing."""
+"""The same gradients, the same `.grad` and the same schedule, whatever the timing."""
 
 import asyncio
 import itertools
@@ -10,6 +10,7 @@ import pytest
 import agrad as ag
 from agrad.engine import plan
 from agrad.graph import costs
+from agrad.graph.leaf import add_in_order
 from tests.support import Gate, bits, chain, hooked, in_pool, leaf, network, noise, turns
 
 CANCELLING = (1e16, 1.0, -1e16, 1.0)  # only this order of addition gives 1
@@ -157,3 +158,8 @@ def test_a_plan_that_moves_its_tables_midway_gives_the_same_gradient(monkeypatch
     w = leaf(1.0)
     sum(w * float(n) for n in range(10_000)).backward_sync()
     assert w.grad.item() == sum(range(10_000))
+
+
+def test_a_sum_has_one_memory_order_however_its_terms_are_batched():
+    a, b, c = noise(0, 4, 4).T, noise(1, 4, 4).T, noise(2, 4, 4)
+    assert add_in_order([a, b, c]).strides == add_in_order([add_in_order([a, b]), c]).strides

@@ -1,4 +1,4 @@
-"""P8 and P9: threads and loops share tensors, and a fork may come at any moment."""
+"""Threads and loops share tensors, and a fork may come at any moment."""
 
 import os
 import sys

@@ -172,3 +172,29 @@ def test_retain_grad_follows_the_tensor_through_a_write_and_grad_leaves_it_alone
 def test_misuse_names_its_cause(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+@pytest.mark.parametrize("value", [3.0, [3.0]])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda grad: grad.__setitem__(..., 1),
+        lambda grad: grad.__itruediv__(6),
+        lambda grad: np.clip(grad, -1, 1, out=grad),
+    ],
+)
+def test_a_hook_may_write_to_the_gradient_that_it_gets(write, value):
+    def hook(grad):
+        write(grad)
+
+    w = leaf(value)
+    w.register_hook(hook)
+    (w * w).backward_sync()
+    assert w.grad.item() == 1
+
+
+def test_take_grads_takes_a_lone_tensor():
+    w = leaf([1.0, 2.0])
+    w.sum().backward_sync()
+    assert [grad.tolist() for grad in ag.take_grads(w)] == [[1, 1]]
+    assert w.grad is None

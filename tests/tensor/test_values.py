@@ -1,4 +1,4 @@
-"""P7: making and changing tensors, while graphs keep the values that they saw."""
+"""Making and changing tensors, while graphs keep the values that they saw."""
 
 import math
 
@@ -117,3 +117,24 @@ def test_assigning_a_leaf_makes_a_tensor_depend_on_it_without_becoming_it():
     t *= 2
     t.backward_sync()
     assert (w.item(), w.grad.item(), t.is_leaf) == (1, 2, False)
+
+
+def test_a_slice_that_is_changed_under_no_grad_stays_in_its_graph():
+    x = leaf([1.0, 2.0, 3.0])
+    y = x * 1.0
+    part = y[:2]
+    with ag.no_grad():
+        part += 1
+    (np.sum(part * part) + np.sum(x)).backward_sync()
+    assert x.grad.tolist() == [5, 7, 1]
+
+
+@pytest.mark.parametrize("view", [lambda t: t[0], lambda t: t.reshape(2)])
+def test_a_leaf_that_began_as_a_view_trains(view):
+    data = ag.tensor(np.ones((1, 2)))
+    w = view(data).requires_grad_()
+    for _ in range(2):
+        (grad,) = ag.grad_sync(np.sum(w * w), w)
+        with ag.no_grad():
+            w -= grad / 4
+    assert w.tolist() == [0.25, 0.25]
