@@ -10,7 +10,7 @@ USER_CODE = 20_000  # a hook or a Function.backward, whose real cost nobody can 
 ELEMENT = 1.0  # one cheap pass over one element, allocation included
 FLOP = 0.012  # one float32 operation in a large BLAS product; float64 takes twice that
 
-HEAVY = 200_000  # from here a node goes to the pool: a few times the price of the round trip
+HEAVY = 200_000  # from here a node goes to the pool: about the price of the round trip
 LONG = 4_000_000  # from here a job may not take the workers that are kept for short ones
 SLICE = 500_000  # how much light work runs before the loop turns
 PATIENCE = 4  # a job is due after this many times its cost, so that it has nearly always ended

@@ -68,7 +68,7 @@ def lora(tokens: int) -> Case:
 CASES = {
     "chain": [
         chain("Chain of 10,000 ops", Chain(10_000)),
-        chain("The same, with learned factors", Chain(10_000, learned=True)),
+        chain("Chain with learned factors", Chain(10_000, learned=True)),
     ],
     "tasks": [
         Case(
