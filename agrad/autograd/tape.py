@@ -144,7 +144,7 @@ def _outputs(result: Any) -> tuple[Any, ...]:
 
 
 def _maker(node: Node) -> Node:
-    return node.parents[0] if isinstance(node.parents[0], Fork) else node
+    return node.first if isinstance(node.first, Fork) else node
 
 
 def _checksum(result: Any) -> int:

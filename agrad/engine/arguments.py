@@ -13,6 +13,7 @@ from agrad.engine.gradients import accept
 from agrad.engine.settings import check_count
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
+from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Result, Value, as_value, plain
 from agrad.modes import GradMode
 
@@ -74,9 +75,8 @@ def grad_results(call: Call, wanted: list[Node], allow_unused: bool) -> tuple[An
         if node not in results and allow_unused:
             return None
         # It is in the graph, or planning would have failed, but a Function may give it None.
-        tensor = as_value(results[node] if node in results else np.zeros(node.shape, node.dtype))
-        tensor._view = None  # so that `g *= 2` changes it at any rank: see Note [Scalars]
-        return tensor
+        grad = results[node] if node in results else np.zeros(node.shape, node.dtype)
+        return as_buffer(as_value(grad))
 
     return tuple(map(result, wanted))
 

@@ -17,7 +17,7 @@ def conform(grad: Any, node: Node) -> Any:
     """Undo broadcasting and type promotion. On a tensor, that is recorded too."""
     shape = node.shape
     if type(grad) is np.ndarray and grad.dtype.char in "fd" and grad.shape[1:] == shape != ():
-        grad = np.add.reduce(grad, 0)  # a bias: what the lines below do, in half the time
+        grad = np.add.reduce(grad, 0)  # a bias: what the lines below do, without their checks
     elif grad.shape != shape:
         if not _stretches(shape, grad.shape):
             raise GradientShapeError(

@@ -13,6 +13,7 @@ from agrad.engine.requests import Kernel, Procedure, Steps, UserCode
 from agrad.graph import costs
 from agrad.graph.leaf import Leaf, add_in_order
 from agrad.graph.node import Node
+from agrad.graph.scalars import as_buffer
 from agrad.graph.value import as_value
 
 if TYPE_CHECKING:
@@ -92,8 +93,8 @@ def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Ste
 
 def _run_hook(what: str, hook: Any, grad: Any, node: Node, create_graph: bool) -> Steps:
     """A hook changes the gradient by returning another, or by writing to the one that it got."""
-    given = as_value(grad)
-    given._view, array = None, given._data  # see Note [Scalars]
+    given = as_buffer(as_value(grad))
+    array = given._data
     changed = yield UserCode(what, hook, (given,))
     if changed is None and given._data is array:
         return grad

@@ -50,7 +50,7 @@ def wrap(array: Any, node: Node | None = None) -> Result:
 def record(
     array: Any, op: Rules, first: Node, second: Node | None, saved: Any, cost: float
 ) -> Result:
-    """`wrap(array, Node(...))` for one or two parents, spelled out: it takes half the time."""
+    """`wrap(array, Node(...))` for one or two parents, spelled out for the hot path."""
     node = _new(Node)
     node.op = op
     node.first = first

@@ -130,9 +130,10 @@ class Layout(Rules):
     def _lift(self, node: Node, saved: Any) -> Any:
         values = [saved] if self.single else saved
         lifted = [list(value) if type(value) is list else value for value in values]
+        parents = node.parents
         for place, item, parent in self._lifted:
             holder, index = (lifted, place) if item is None else (lifted[place], item)
-            holder[index] = wrap(holder[index], node.parents[parent])
+            holder[index] = wrap(holder[index], parents[parent])
         if self._out is not None:
             lifted[self._out] = attach(lifted[self._out], node)
         if self._stash is not None:

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Value, plain, wrap
 from agrad.ops.declare import DISPATCH, implements, implements_many, primitive
 from agrad.ops.indexing import storable
 from agrad.ops.operands import NUMBERS, Array, Operand, constant, numeric_array, operand
-from agrad.ops.scalars import as_buffer
 from agrad.ops.shapes import Order, refuse_subok
 
 __all__ = [

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from agrad.errors import NotDifferentiableError
+from agrad.graph.scalars import as_buffer, of_same_kind
 from agrad.graph.value import Result, Value, is_recorded, wrap
-from agrad.ops.scalars import as_buffer, of_same_kind
 
 _USUAL_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))  # which repr leaves out
 _OWN_SLOTS = frozenset({"_data", "_leaf", "_node", "_view"})

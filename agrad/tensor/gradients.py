@@ -15,6 +15,7 @@ from agrad.engine.gradients import accept
 from agrad.forks import STATE
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
+from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Result, Value, as_value, wrap
 from agrad.ops.operands import Operand
 from agrad.tensor.writes import Lock
@@ -80,7 +81,7 @@ class Gradients(Value):
                     "t.detach() to get its values without the graph."
                 )
             self._node = Version(self._ensure_leaf()) if requires_grad else None
-            self._view = None  # a leaf is updated by itself, even if it began as a view
+            as_buffer(self)  # a leaf is updated by itself, even if it began as a view
         return self
 
     @property

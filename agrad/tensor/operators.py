@@ -9,12 +9,12 @@ import operator
 from collections.abc import Callable
 from typing import Any, cast
 
+from agrad.graph.scalars import is_scalar
 from agrad.graph.value import Result, Value, plain, wrap
 from agrad.ops import arithmetic
 from agrad.ops.arithmetic import add, divide, multiply, power, remainder, subtract
 from agrad.ops.operands import Operand, contains_tensor, numeric_array
 from agrad.ops.products import matmul
-from agrad.ops.scalars import is_scalar
 from agrad.tensor.writes import Writes
 
 

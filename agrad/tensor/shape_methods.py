@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from agrad.graph.node import Shape
+from agrad.graph.scalars import as_buffer, of_same_kind
 from agrad.graph.value import Result, Value
 from agrad.ops import creating, shapes
 from agrad.ops.joining import Casting
 from agrad.ops.operands import Axis
-from agrad.ops.scalars import as_buffer, of_same_kind
 from agrad.ops.shapes import Order
 
 

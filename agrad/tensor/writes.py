@@ -16,11 +16,11 @@ from agrad.errors import NotDifferentiableError
 from agrad.forks import STATE
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
+from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Result, Value, View, base_of, is_recorded, wrap
 from agrad.modes import MODE
 from agrad.ops import indexing
 from agrad.ops.operands import Operand, operand
-from agrad.ops.scalars import as_buffer
 
 
 class Lock(Value):
