@@ -32,11 +32,11 @@ def _multiply(x: Any, y: Any, kernel: Callable[[Any, Any], Any]) -> Any:
             "must be as long as the second has rows. To multiply elementwise, use `*`."
         )
     if y.ndim == 1:
-        return kernel(_rows(x), y[:, None]).reshape(x.shape[:-1])
+        return kernel(as_rows(x), y[:, None]).reshape(x.shape[:-1])
     if y.ndim == 2:
         if x.ndim == 2:
             return kernel(x, y)
-        return kernel(_rows(x), y).reshape(*x.shape[:-1], y.shape[1])
+        return kernel(as_rows(x), y).reshape(*x.shape[:-1], y.shape[1])
     if x.ndim == 1:
         return _multiply(x[None], y, kernel)[..., 0, :]
     (m, k), n = x.shape[-2:], y.shape[-1]
@@ -49,8 +49,8 @@ def _multiply(x: Any, y: Any, kernel: Callable[[Any, Any], Any]) -> Any:
         return x @ y
 
 
-def _rows(x: Array) -> Array:
-    """All leading axes as one."""
+def as_rows(x: Array) -> Array:
+    """All leading axes as one: one large product is faster than a stack of small ones."""
     return x if x.ndim == 2 else x.reshape(prod(x.shape[:-1]), x.shape[-1])
 
 
@@ -77,15 +77,15 @@ def _rule_x(g: Array, y: Array, x_shape: Shape, stash: Any) -> Array:
     y = y.swapaxes(-1, -2)
     if len(x_shape) == 2 < y.ndim and prod(x_shape) > g.shape[-1] * sum(x_shape):
         # A gradient for each matrix of the batch would be larger than these two copies.
-        g, y = _rows(g.swapaxes(-1, -2)).T, _rows(y)
+        g, y = as_rows(g.swapaxes(-1, -2)).T, as_rows(y)
     return _laid_out(g, y, stash and stash[0] and y.ndim == g.ndim)
 
 
 def _rule_y(g: Array, x: Array, y_shape: Shape, stash: Any) -> Array:
     if len(y_shape) == 1:
-        return product(g.reshape(g.size), _rows(x))
+        return product(g.reshape(g.size), as_rows(x))
     if len(y_shape) == 2:
-        x, g = _rows(x), _rows(g)
+        x, g = as_rows(x), as_rows(g)
     elif x.ndim == 1:
         return x[:, None] * g[..., None, :]
     return _laid_out(x.swapaxes(-1, -2), g, stash and stash[1])

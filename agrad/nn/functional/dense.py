@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,12 @@ from agrad.graph.value import plain
 from agrad.nn.functional.kernels import add_into, indices
 from agrad.ops.binding import all_plain
 from agrad.ops.declare import implements, primitive
-from agrad.ops.matrix_product import product
+from agrad.ops.matrix_product import as_rows, product
 from agrad.ops.operands import Array, Operand, operand
 
 # OpenBLAS packs a large column-major matrix faster as the left factor. With 32 rows and GPT-2's
 # weights that saves over a quarter of a product's time; from 256 rows it saves nothing.
 _FEW_ROWS, _LARGE_WEIGHT = 64, 1 << 18
-
-
-def _rows(x: Array) -> Array:
-    """`x` as a matrix: one large product is faster than a stack of small ones."""
-    return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
 
 
 def _times(rows: Array, matrix: Array) -> Array:
@@ -33,15 +27,15 @@ def _times(rows: Array, matrix: Array) -> Array:
 
 
 def _product(x: Any, weight: Any) -> Any:
-    return _times(_rows(x), weight.T).reshape((*x.shape[:-1], len(weight)))
+    return _times(as_rows(x), weight.T).reshape((*x.shape[:-1], len(weight)))
 
 
 def _input_rule(g: Array, weight: Array, x_shape: tuple[int, ...]) -> Array:
-    return _times(_rows(g), weight).reshape(x_shape)
+    return _times(as_rows(g), weight).reshape(x_shape)
 
 
 def _weight_rule(g: Array, x: Array) -> Array:
-    return product(_rows(g).T, _rows(x))
+    return product(as_rows(g).T, as_rows(x))
 
 
 def _cost(x: Any, weight: Any, out: Any) -> float:
