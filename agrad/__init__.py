@@ -1,6 +1,5 @@
 """Autodiff for NumPy whose backward pass is awaited."""
 
-import importlib as _importlib
 import typing as _typing
 
 from agrad.autograd.calls import backward as backward
@@ -15,7 +14,8 @@ from agrad.autograd.function import FunctionContext as FunctionContext
 from agrad.autograd.threads import to_thread as to_thread
 from agrad.diagnostics.debugging import debug as debug
 from agrad.diagnostics.drawing import draw as draw
-from agrad.diagnostics.either_trace import trace as trace
+from agrad.diagnostics.profiling import profile as profile
+from agrad.diagnostics.trace_alias import trace as trace
 from agrad.diagnostics.waits import open_calls as open_calls
 from agrad.engine.configuration import configure as configure
 from agrad.errors import DebugWarning as DebugWarning
@@ -25,29 +25,30 @@ from agrad.errors import GraphFreedError as GraphFreedError
 from agrad.errors import NotDifferentiableError as NotDifferentiableError
 from agrad.errors import StaleGradientWarning as StaleGradientWarning
 from agrad.errors import StaleGraphError as StaleGraphError
+from agrad.graph.kernels import load_module as _load_module
 from agrad.modes import enable_grad as enable_grad
 from agrad.modes import is_grad_enabled as is_grad_enabled
 from agrad.modes import no_grad as no_grad
-from agrad.ops.arithmetic import *
-from agrad.ops.complex_numbers import *
-from agrad.ops.contractions import *
-from agrad.ops.creating import *
-from agrad.ops.exponential import *
-from agrad.ops.indexing import *
-from agrad.ops.joining import *
-from agrad.ops.padding import *
-from agrad.ops.products import *
-from agrad.ops.rearranging import *
-from agrad.ops.reductions import *
-from agrad.ops.scans import *
-from agrad.ops.selecting import *
-from agrad.ops.shapes import *
-from agrad.ops.signals import *
-from agrad.ops.sorting import *
-from agrad.ops.statistics import *
-from agrad.ops.trigonometry import *
-from agrad.tensor.core import Tensor as Tensor
-from agrad.tensor.core import tensor as tensor
+from agrad.ops.elementwise.arithmetic import *
+from agrad.ops.elementwise.complex_numbers import *
+from agrad.ops.elementwise.exponential import *
+from agrad.ops.elementwise.selecting import *
+from agrad.ops.elementwise.trigonometry import *
+from agrad.ops.indexing.sorting import *
+from agrad.ops.indexing.subscripts import *
+from agrad.ops.linalg.einsum import *
+from agrad.ops.linalg.products import *
+from agrad.ops.reductions.basic import *
+from agrad.ops.reductions.scans import *
+from agrad.ops.reductions.statistics import *
+from agrad.ops.shape.creating import *
+from agrad.ops.shape.joining import *
+from agrad.ops.shape.padding import *
+from agrad.ops.shape.rearranging import *
+from agrad.ops.shape.reshaping import *
+from agrad.ops.signal.convolution import *
+from agrad.tensors.core import Tensor as Tensor
+from agrad.tensors.core import tensor as tensor
 
 from agrad import fft as fft  # isort: skip
 from agrad import linalg as linalg  # isort: skip
@@ -68,9 +69,9 @@ else:
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:
-            return _importlib.import_module(f"agrad.{name}")
+            return _load_module(f"agrad.{name}")
         if name in _NAMES:
-            return getattr(_importlib.import_module(f"agrad.{_NAMES[name]}"), name)
+            return getattr(_load_module(f"agrad.{_NAMES[name]}"), name)
         raise AttributeError(f"module 'agrad' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,3 +1,3 @@
 """`numpy.fft`, differentiable."""
 
-from agrad.ops.fourier import *
+from agrad.ops.fft.fourier import *

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 # Guards every leaf's gradient and the ledger. Held for bookkeeping only, never across user code.
-STATE = threading.RLock()
+GRAPH_LOCK = threading.RLock()
 
 _turnstile = threading.RLock()  # held by the thread that is forking
 _fences: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -42,7 +42,7 @@ def in_child(reset: Callable[[], None]) -> None:
 def _before_fork() -> None:
     _turnstile.acquire()
     _held.append(_turnstile)
-    for lock in (*_fences, STATE):
+    for lock in (*_fences, GRAPH_LOCK):
         lock.acquire()
         _held.append(lock)
 

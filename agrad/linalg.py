@@ -1,9 +1,6 @@
 """`numpy.linalg`, differentiable."""
 
-from agrad.ops.determinants import det, slogdet
-from agrad.ops.factorizations import cholesky, qr
-from agrad.ops.least_squares import lstsq, pinv
-from agrad.ops.linalg_products import (
+from agrad.ops.linalg.array_api_products import (
     cross,
     diagonal,
     matmul,
@@ -13,10 +10,13 @@ from agrad.ops.linalg_products import (
     trace,
     vecdot,
 )
-from agrad.ops.norms import cond, matrix_norm, norm, vector_norm
-from agrad.ops.shapes import matrix_transpose
-from agrad.ops.solving import inv, matrix_power, solve, tensorinv, tensorsolve
-from agrad.ops.spectra import eig, eigh, eigvals, eigvalsh, svd, svdvals
+from agrad.ops.linalg.determinants import det, slogdet
+from agrad.ops.linalg.factorizations import cholesky, qr
+from agrad.ops.linalg.least_squares import lstsq, pinv
+from agrad.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
+from agrad.ops.linalg.solving import inv, matrix_power, solve, tensorinv, tensorsolve
+from agrad.ops.linalg.spectra import eig, eigh, eigvals, eigvalsh, svd, svdvals
+from agrad.ops.shape.reshaping import matrix_transpose
 
 __all__ = [
     "cholesky",

@@ -8,9 +8,14 @@ import random
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextvars import Context, ContextVar
-from typing import Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from agrad.engine.instruments import Instrument
+    from agrad.graph.interpreter import Interpreter
+    from agrad.graph.kernels import Runner
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,27 +23,37 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Mode:
     """All the switches in one immutable value, so that an op reads one context variable."""
 
-    __slots__ = ("enabled", "instruments", "outer", "plain", "scope", "shuffle", "tape")
+    __slots__ = (
+        "enabled", "instruments", "interpreter", "outer", "runner", "scope", "shuffle", "unwatched",
+    )  # fmt: skip
 
     def __init__(
         self,
         enabled: bool = True,
-        tape: Any = None,
-        instruments: tuple[Any, ...] = (),
+        interpreter: Interpreter | None = None,
+        runner: Runner | None = None,
+        instruments: tuple[Instrument, ...] = (),
         shuffle: random.Random | None = None,
     ) -> None:
-        self.enabled = enabled
-        self.tape = tape  # the checkpoint region being recorded
-        self.instruments = instruments  # traces and debuggers
+        self.enabled = enabled  # grad mode
+        self.interpreter = interpreter  # the innermost one; see Note [Interpreters]
+        self.runner = runner  # set inside `compute`
+        self.instruments = instruments  # profiles and debuggers
         self.shuffle = shuffle
-        self.plain = enabled and tape is None and not instruments  # record, and do nothing else
+        # Nobody needs to see the ops, so they may take their fast paths.
+        self.unwatched = interpreter is None and runner is None and not instruments
         self.scope: Scope | None = None  # the `with` block that set this mode...
         self.outer: Mode | None = None  # ...and the mode that it replaced
 
     def with_grad(self, enabled: bool) -> Mode:
-        return Mode(enabled, self.tape, self.instruments, self.shuffle)
+        return Mode(enabled, self.interpreter, self.runner, self.instruments, self.shuffle)
+
+    def replace(self, **changes: Any) -> Mode:
+        """A mode with these arguments of `Mode` changed."""
+        return Mode(**{name: getattr(self, name) for name in _SWITCHES} | changes)
 
 
+_SWITCHES = ("enabled", "interpreter", "runner", "instruments", "shuffle")
 DEFAULT = Mode()
 MODE: ContextVar[Mode] = ContextVar("agrad.mode", default=DEFAULT)
 
@@ -75,6 +90,22 @@ class Scope:
         return None
 
 
+class Block(Scope):
+    """A `with` block that sets some of the switches: `with Block(interpreter=None):`."""
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+
+    def _changed(self, mode: Mode) -> Mode:
+        return mode.replace(**self._changes)
+
+    def __enter__(self) -> None:
+        self._push()
+
+    def __exit__(self, *exception: object) -> None:
+        self._pop()
+
+
 class GradMode(Scope):
     """What `no_grad()` and `enable_grad()` return: a context manager and a decorator."""
 
@@ -91,7 +122,7 @@ class GradMode(Scope):
         left = self._pop()
         if kind is GeneratorExit and left is not None and left.outer is not None:
             # Another task closes an abandoned async generator, whose consumer still has this mode.
-            left.enabled, left.plain = left.outer.enabled, left.outer.plain
+            left.enabled = left.outer.enabled
 
     def __call__(self, function: F) -> F:
         wrap: Callable[[Any], Callable[..., Any]]

@@ -4,8 +4,8 @@ SciPy's ufuncs reach these by themselves when given a tensor. `logsumexp`, `soft
 `log_softmax`, `polygamma` and `multigammaln` are not ufuncs, and must be called from here.
 """
 
-from agrad.ops.special_bessel import *
-from agrad.ops.special_gamma import *
-from agrad.ops.special_gaussian import *
-from agrad.ops.special_logistic import *
-from agrad.ops.special_softmax import *
+from agrad.ops.special.bessel import *
+from agrad.ops.special.gamma import *
+from agrad.ops.special.gaussian import *
+from agrad.ops.special.logistic import *
+from agrad.ops.special.softmax import *

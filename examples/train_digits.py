@@ -100,7 +100,7 @@ async def train(data: Digits, held_out: Digits, steps: int = STEPS) -> Report:
     optimizer = ag.optim.Adam(model.parameters(), RATE, betas=(0.0, 0.99))
 
     stalls = [0.0]
-    with ag.trace() as trace, tqdm(total=TASKS * steps, unit="step") as bar:
+    with ag.profile() as trace, tqdm(total=TASKS * steps, unit="step") as bar:
         start = time.perf_counter()
         beating = asyncio.create_task(heartbeat(stalls))
         await asyncio.gather(*(learn(model, optimizer, data, steps, bar) for _ in range(TASKS)))

@@ -56,9 +56,9 @@ def no_blocking_calls():
         # The locks inside ThreadPoolExecutor.submit and the pool's own are held for microseconds.
         for name in ("threading.Lock.acquire", "threading.Lock.acquire_lock"):
             if name in watcher.functions:
-                watcher.functions[name].can_block_in("agrad/engine/pool.py", "_submit")
+                watcher.functions[name].can_block_in("agrad/engine/drivers/pool.py", "_submit")
                 # Whoever makes a blocking call on a loop has asked for this.
-                watcher.functions[name].can_block_in("agrad/engine/blocking.py", "run")
+                watcher.functions[name].can_block_in("agrad/engine/drivers/blocking.py", "run")
         yield watcher
 
 

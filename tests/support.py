@@ -11,7 +11,7 @@ import numpy as np
 
 import agrad as ag
 from agrad.graph import costs
-from agrad.ops.declare import primitive
+from agrad.primitives.op import primitive
 
 ROOT = Path(__file__).parent.parent
 

@@ -13,7 +13,7 @@ OWN = """
     DebugWarning Function FunctionContext GradientOrderWarning GradientShapeError GraphFreedError
     NotDifferentiableError StaleGradientWarning StaleGraphError Tensor backward backward_sync
     checkpoint configure debug draw enable_grad grad grad_sync is_grad_enabled load no_grad
-    open_calls queue_callback save take_grads tensor to_thread
+    open_calls profile queue_callback save take_grads tensor to_thread
 """
 MODULES = {
     "distributed": "remote sum_over",

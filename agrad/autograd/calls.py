@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from agrad.engine import awaited, blocking
-from agrad.engine.arguments import backward_call, grad_call, grad_results
-from agrad.engine.requests import UserCode
-from agrad.engine.visit import RUNNING
+from agrad.engine.backward.arguments import backward_call, grad_call, grad_results
+from agrad.engine.backward.visit import RUNNING
+from agrad.engine.drivers import awaited, blocking
+from agrad.engine.drivers.requests import UserCode
 from agrad.graph.leaf import take_all
-from agrad.ops.operands import Operand
-from agrad.tensor.core import Tensor
-from agrad.tensor.gradients import snapshot
+from agrad.primitives.operands import Operand
+from agrad.tensors.core import Tensor
+from agrad.tensors.gradients import snapshot
 
 Tensors = Tensor | Iterable[Tensor]
 

@@ -10,13 +10,14 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from agrad.autograd.tape import Slot, Tape
-from agrad.engine.call import Call
-from agrad.engine.requests import Kernel, Nested, Procedure, Steps, UserCode
-from agrad.engine.visit import Visit
+from agrad.engine.backward.call import Call
+from agrad.engine.backward.visit import Visit
+from agrad.engine.drivers.requests import Kernel, Nested, Procedure, Steps, UserCode
 from agrad.graph import costs
-from agrad.graph.node import Extras, Fork, Node, Rules
+from agrad.graph.interpreter import interpreting, is_tracing
+from agrad.graph.node import Extras, MultiOutputNode, Node, Rules
 from agrad.graph.value import wrap
-from agrad.modes import MODE, Mode, Scope
+from agrad.modes import MODE, Block
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,11 +41,11 @@ def checkpoint(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -
             "checkpoint() takes a plain function, since backward cannot replay what an async one "
             "awaits. Checkpoint the parts between its awaits."
         )
-    if not MODE.get().enabled:
+    if not MODE.get().enabled or is_tracing():
         return function(*args, **kwargs)
     tape = Tape()
     try:
-        with _Region(tape):
+        with interpreting(tape):
             result = function(*args, **kwargs)
     finally:
         outputs = tape.seal()
@@ -56,22 +57,6 @@ def checkpoint(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -
     return result
 
 
-class _Region(Scope):
-    """Records, onto this tape or onto none."""
-
-    def __init__(self, tape: Tape | None) -> None:
-        self._tape = tape
-
-    def _changed(self, mode: Mode) -> Mode:
-        return Mode(True, self._tape, mode.instruments, mode.shuffle)
-
-    def __enter__(self) -> None:
-        self._push()
-
-    def __exit__(self, *exception: object) -> None:
-        self._pop()
-
-
 class _Checkpoint:
     """A sealed region as one op: from the outside tensors that it read to those that it left."""
 
@@ -80,17 +65,17 @@ class _Checkpoint:
 
     def record(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Make the outputs those of one node, which lets go of the graph that computed them."""
-        saved = (self, [x._data for x in inputs])
-        node = Fork(_REPLAY, tuple(x._node for x in inputs), saved, self.tape.cost)
+        saved = (self, [x._array for x in inputs])
+        node = MultiOutputNode(_REPLAY, tuple(x._node for x in inputs), saved, self.tape.cost)
         node.extras = Extras()
         for position, tensor in enumerate(outputs):
-            tensor._node = node.output(position, tensor._data)
+            tensor._node = node.output(position, tensor._array)
         mode = MODE.get()
         for instrument in mode.instruments:
             instrument.recorded(node)
-        if mode.tape is not None:
-            mode.tape.user_code = mode.tape.user_code or self.tape.user_code
-            mode.tape.log(self.again, tuple(inputs), tuple(outputs))
+        if isinstance(outer := mode.interpreter, Tape):
+            outer.user_code = outer.user_code or self.tape.user_code
+            outer.log(self.again, tuple(inputs), tuple(outputs))
 
     def again(self, *inputs: Any) -> tuple[Any, ...]:
         """Run as one op on an outer region's tape."""
@@ -99,7 +84,7 @@ class _Checkpoint:
         return outputs
 
     def replay(self, inputs: Sequence[Any]) -> list[Any]:
-        with _Region(None):
+        with Block(enabled=True, interpreter=None):
             return self.tape.replay(inputs, self.slots)
 
 

@@ -9,20 +9,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from agrad.engine.gradients import accept, guard_cut
-from agrad.engine.requests import Procedure, Steps, UserCode
-from agrad.engine.visit import Visit
+from agrad.engine.backward.gradients import accept, guard_cut
+from agrad.engine.backward.visit import Visit
+from agrad.engine.drivers.requests import Procedure, Steps, UserCode
 from agrad.errors import NotDifferentiableError
 from agrad.graph import costs
-from agrad.graph.node import Bundle, Extras, Fork, Node, Shape
-from agrad.graph.value import Value, as_value, wrap
+from agrad.graph.node import Bundle, Extras, MultiOutputNode, Node, Shape
+from agrad.graph.value import Value, alias, as_value, wrap
 from agrad.modes import MODE, no_grad
-from agrad.ops.operands import numeric_array
-from agrad.tensor.conversion import read_only
-from agrad.tensor.core import Tensor
-from agrad.tensor.writes import Lock
+from agrad.primitives.operands import numeric_array
+from agrad.tensors.conversion import read_only
+from agrad.tensors.core import Tensor
+from agrad.tensors.writes import ReadOnly
 
-_INPUT = Lock(
+_INPUT = ReadOnly(
     "a Function may not change its inputs or saved tensors in place. Compute a new tensor, as in "
     "`x = x + 1`, or change x.copy()."
 )
@@ -66,9 +66,9 @@ class FunctionContext:
         node = tensor._node
         if position is not None and self._node is not None:
             node = self._node()
-            if isinstance(node, Fork):
-                node = node.output(position, tensor._data)
-        return _INPUT.guard(wrap(tensor._data, node))
+            if isinstance(node, MultiOutputNode):
+                node = node.output(position, tensor._array)
+        return _INPUT.guard(wrap(tensor._array, node))
 
 
 class Function:
@@ -106,17 +106,21 @@ class Function:
         """
         if not hasattr(cls, "forward"):
             raise NotImplementedError(f"{cls.__name__} needs a static method forward(ctx, ...).")
-        application = _Application(cls, args, kwargs)
-        if inspect.iscoroutinefunction(cls.forward):
-            return application.finish_later(application.forward)
-        with no_grad():
-            result = application.forward()
-        if inspect.isawaitable(result):  # an async forward behind a plain decorator
-            return application.finish_later(lambda: result)
-        outputs = application.finish(result)
-        if application.parents and (tape := MODE.get().tape) is not None:
-            tape.log_function(cls, args, kwargs, outputs)
-        return outputs
+        interpreter = MODE.get().interpreter
+        if interpreter is None:
+            return _apply(cls, args, kwargs)
+        return interpreter.apply_function(cls, args, kwargs, lambda: _apply(cls, args, kwargs))
+
+
+def _apply(function: type[Function], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    application = _Application(function, args, kwargs)
+    if inspect.iscoroutinefunction(function.forward):
+        return application.finish_later(application.forward)
+    with no_grad():
+        result = application.forward()
+    if inspect.isawaitable(result):  # an async forward behind a plain decorator
+        return application.finish_later(lambda: result)
+    return application.finish(result)
 
 
 class _Application:
@@ -183,9 +187,9 @@ class _Application:
         op.frees = bool(context._saved or vars(context))
         node: Node
         if several:
-            node = fork = Fork(op, self.parents, context, costs.USER_CODE)
+            node = fork = MultiOutputNode(op, self.parents, context, costs.USER_CODE)
             for position in differentiable:
-                outputs[position]._node = fork.output(position, outputs[position]._data)
+                outputs[position]._node = fork.output(position, outputs[position]._array)
         else:
             only = outputs[0]
             node = _Single(op, self.parents, context, only.shape, only.dtype, costs.USER_CODE)
@@ -265,8 +269,7 @@ def _is_array(x: Any) -> bool:
 
 def _as_own_tensor(x: Any) -> Tensor:
     if isinstance(x, Value):
-        node = x._node
-        return wrap(x._data, node)
+        return alias(x)
     return wrap(np.array(numeric_array(x)))
 
 

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agrad.graph.node import Extras, Fork, Node
+from agrad.graph.interpreter import Interpreter
+from agrad.graph.node import Extras, MultiOutputNode, Node
 from agrad.graph.value import Value, wrap
-from agrad.ops.operands import frozen
+from agrad.primitives.op import Op
+from agrad.primitives.operands import frozen
 
 
 class Slot(NamedTuple):
@@ -27,7 +29,7 @@ class _Entry(NamedTuple):
     outputs: list[int | None]  # the slot of each, if it is recorded
 
 
-class Tape:
+class Tape(Interpreter):
     """Logs a region while it runs, and replays it any number of times once sealed.
 
     The region is recorded as usual meanwhile, so a tensor that the tape misses (one made on
@@ -35,6 +37,7 @@ class Tape:
     """
 
     def __init__(self) -> None:
+        super().__init__(None)  # a region inside another is one entry on the outer tape
         self.cost = 0.0
         self.user_code: Any = None  # a `Function.forward` on it, which the pool may not run
         self.inputs: list[tuple[int, Any, Any]] = []  # outside tensors: slot, array, node
@@ -46,6 +49,20 @@ class Tape:
         self._made: set[Node] = set()
         self._tensors: list[weakref.ref[Value]] = []
 
+    def apply(self, op: Op, args: Sequence[Any]) -> Any:
+        result = op.run(args)
+        if any(isinstance(x, Value) and x._node is not None for x in _outputs(result)):
+            self.log(op, tuple(args), result)  # any other result is a constant of the region
+        return result
+
+    def apply_function(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]
+    ) -> Any:
+        result = run()
+        if any(isinstance(x, Value) and x._node is not None for x in _outputs(result)):
+            self._log_function(function, args, kwargs, result)
+        return result
+
     def log(self, function: Callable[..., Any], args: tuple[Any, ...], result: Any) -> None:
         """Note that `function(*args)` gave `result`, a tensor or a tuple."""
         if self._slots is None:  # a task that was started in the region has outlived it
@@ -55,16 +72,16 @@ class Tape:
         for output in _outputs(result):
             node = output._node if isinstance(output, Value) else None
             if node is not None:
-                entry.outputs.append(self._new_slot(node, output._data, self._slots))
+                entry.outputs.append(self._new_slot(node, output._array, self._slots))
                 self._made.add(node)
-                self.watch(output)
+                self.wrote(output)
                 cost = _maker(node).cost
             else:
                 entry.outputs.append(None)
         self._entries.append(entry)
         self.cost += cost
 
-    def log_function(
+    def _log_function(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
     ) -> None:
         """Log a `Function`. Its forward will run again, and must then give the same values."""
@@ -83,7 +100,7 @@ class Tape:
         self.user_code = self.user_code or function.forward
         self.log(again, (args, list(kwargs.values())), result)
 
-    def watch(self, tensor: Value) -> None:
+    def wrote(self, tensor: Value) -> None:
         """Note a tensor that may outlive the region, and so be one of its outputs."""
         if self._slots is not None:
             self._tensors.append(weakref.ref(tensor))
@@ -120,7 +137,7 @@ class Tape:
 
     def _capture(self, x: Any, slots: dict[Node, int]) -> Any:
         if isinstance(x, Value):
-            node, data = x._node, x._data
+            node, data = x._node, x._array
             if node is None:
                 return wrap(data)
             if node not in slots:
@@ -144,12 +161,12 @@ def _outputs(result: Any) -> tuple[Any, ...]:
 
 
 def _maker(node: Node) -> Node:
-    return node.first if isinstance(node.first, Fork) else node
+    return node.first if isinstance(node.first, MultiOutputNode) else node
 
 
 def _checksum(result: Any) -> int:
     checksum = 0
     for output in _outputs(result):
         if isinstance(output, Value):
-            checksum = zlib.crc32(np.ascontiguousarray(output._data).data, checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(output._array).data, checksum)
     return checksum

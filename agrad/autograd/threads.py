@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 import anyio.from_thread
 import anyio.to_thread
 
-from agrad.engine.blocking import INTERRUPT
+from agrad.engine.drivers.blocking import INTERRUPT
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -16,9 +16,9 @@ from agrad import modes
 from agrad.diagnostics.scopes import Watcher
 from agrad.diagnostics.waits import definition, open_calls, quote
 from agrad.diagnostics.watchdog import Watchdog
-from agrad.engine import blocking
-from agrad.engine.call import Call
-from agrad.engine.requests import Await, UserCode
+from agrad.engine.backward.call import Call
+from agrad.engine.drivers import blocking
+from agrad.engine.drivers.requests import Await, UserCode
 from agrad.errors import DebugWarning, user_frame
 from agrad.graph.node import Bundle, Node
 from agrad.graph.value import plain
@@ -145,4 +145,4 @@ def _not_finite(grads: Sequence[Any]) -> str | None:
 
 
 if os.environ.get("AGRAD_DEBUG", "0") not in ("", "0"):
-    modes.DEFAULT.instruments, modes.DEFAULT.plain = (debug(),), False
+    modes.DEFAULT.instruments, modes.DEFAULT.unwatched = (debug(),), False

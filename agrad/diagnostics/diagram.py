@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from agrad.diagnostics.extra import plot_extra
 from agrad.diagnostics.picture import FAINT, INK, LITERAL, Picture, shorten
+from agrad.diagnostics.plot_extra import plot_extra
 
 with plot_extra():
     import pygraphviz  # type: ignore[import-untyped]

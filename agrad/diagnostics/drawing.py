@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from agrad.engine.settings import check_count
 from agrad.graph.leaf import Leaf, Version
-from agrad.graph.node import Fork, Node, Output
-from agrad.tensor.core import Tensor
+from agrad.graph.node import MultiOutputNode, Node, Output
+from agrad.tensors.core import Tensor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -118,7 +118,7 @@ def _nearest_first(root: Node) -> list[Node]:
 
 def _box(node: Node, title: str | None, is_root: bool) -> Box:
     op = f"output {node.saved}" if isinstance(node, Output) else node.op.name
-    details = [] if isinstance(node, Fork) else [f"{node.shape} {node.dtype}"]
+    details = [] if isinstance(node, MultiOutputNode) else [f"{node.shape} {node.dtype}"]
     if isinstance(node, Leaf):
         return Box("leaf", title or op, details)
     return Box("root" if is_root else "op", f"{title} = {op}" if title else op, details)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from typing import Any
 
-from agrad.diagnostics.extra import plot_extra
+from agrad.diagnostics.plot_extra import plot_extra
 
 with plot_extra():
     from matplotlib.figure import Figure

@@ -14,7 +14,7 @@ class Watcher(Scope, Instrument):
 
     def _changed(self, mode: Mode) -> Mode:
         others = tuple(instrument for instrument in mode.instruments if instrument is not self)
-        return Mode(mode.enabled, mode.tape, (*others, self), mode.shuffle)
+        return mode.replace(instruments=(*others, self))
 
     def __enter__(self) -> Self:
         self._push()
@@ -31,7 +31,7 @@ class Shuffled(Scope):
         self._seed = seed
 
     def _changed(self, mode: Mode) -> Mode:
-        return Mode(mode.enabled, mode.tape, mode.instruments, random.Random(self._seed))
+        return mode.replace(shuffle=random.Random(self._seed))
 
     def __enter__(self) -> None:
         self._push()

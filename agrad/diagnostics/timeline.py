@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from agrad.diagnostics.events import Event, by_thread, into_rows
-from agrad.diagnostics.extra import plot_extra
 from agrad.diagnostics.picture import FAINT, INK, LITERAL, Picture, shorten
+from agrad.diagnostics.plot_extra import plot_extra
 
 with plot_extra():
     from matplotlib.axes import Axes
@@ -33,7 +33,7 @@ Placed = list[tuple[float, Event]]  # with the middle of its row
 def draw_timeline(events: Sequence[Event]) -> Picture:
     picture = Picture(figsize=(_WIDTH, _MARGINS), dpi=150, facecolor="white")
     if not events:
-        note = "No node has run. Start backward() or grad() inside the `with ag.trace()` block."
+        note = "No node has run. Start backward() or grad() inside the `with ag.profile()` block."
         picture.text(0.5, 0.5, note, ha="center", va="center", color=FAINT, **LITERAL)
         return picture
     picture.set_layout_engine("constrained")

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from agrad.engine import ledger
-from agrad.engine.call import Call
-from agrad.engine.requests import Await, Nested, Request
+from agrad.engine.backward.call import Call
+from agrad.engine.commit import ledger
+from agrad.engine.drivers.requests import Await, Nested, Request
 from agrad.errors import is_library_file
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep

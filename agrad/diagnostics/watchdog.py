@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agrad.engine import ledger
-from agrad.engine.call import Call
-from agrad.engine.requests import Kernel
-from agrad.forks import STATE
+from agrad.engine.backward.call import Call
+from agrad.engine.commit import ledger
+from agrad.engine.drivers.requests import Kernel
+from agrad.forks import GRAPH_LOCK
 
 _IDLE_SECONDS = 0.25  # the thread ends after so long with no call to watch
 
@@ -37,7 +37,7 @@ class Watchdog:
         self._delays: deque[tuple[float, float]] = deque(maxlen=256)  # (due, woke)
 
     def watch(self, call: Call) -> None:
-        with STATE:
+        with GRAPH_LOCK:
             self._watched[call.number] = _Sighting(-1, time.perf_counter())
             start, self._running_in = self._running_in != os.getpid(), os.getpid()
         if start:
@@ -61,7 +61,7 @@ class Watchdog:
                 checked = now
                 self._check(now)
                 self._due = time.perf_counter() + self._tick
-            with STATE:
+            with GRAPH_LOCK:
                 if self._watched:
                     busy = now
                 elif now - busy > _IDLE_SECONDS:
@@ -69,7 +69,7 @@ class Watchdog:
                     return
 
     def _check(self, now: float) -> None:
-        with STATE:
+        with GRAPH_LOCK:
             calls = {call.number: call for call in ledger.open_calls()}
             watched = self._watched = {n: s for n, s in self._watched.items() if n in calls}
             watched = watched.copy()

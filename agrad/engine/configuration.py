@@ -1,6 +1,6 @@
 """The way that users change the engine's limits."""
 
-from agrad.engine import pool
+from agrad.engine.drivers import pool
 from agrad.engine.settings import SETTINGS, check_count
 
 

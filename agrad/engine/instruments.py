@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from agrad.graph.node import Node
 
 if TYPE_CHECKING:
-    from agrad.engine.call import Call
-    from agrad.engine.requests import UserCode
+    from agrad.engine.backward.call import Call
+    from agrad.engine.drivers.requests import UserCode
 
 
 class Span:

@@ -20,9 +20,9 @@ from agrad.func import trees
 from agrad.graph import costs
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node, Rules
-from agrad.graph.value import as_value, wrap
+from agrad.graph.value import alias, as_value, wrap
 from agrad.modes import is_grad_enabled
-from agrad.tensor.core import Tensor
+from agrad.tensors.core import Tensor
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class _Entrance(Node):
     __slots__ = ("linked", "running")
 
     def __init__(self, source: Tensor) -> None:
-        node, data = source._node, source._data
+        node, data = source._node, source._array
         parent = node or Version(Leaf(data))  # every path of a graph has to end in a leaf
         super().__init__(_ARGUMENT, (parent,), (), data.shape, data.dtype, costs.NODE)
         self.linked = node is not None
@@ -50,9 +50,9 @@ class Level:
         self.variables: list[Tensor] = []
         for value in values:
             if value.dtype.kind not in "fc":
-                value = wrap(value._data.astype(np.float64))
+                value = wrap(value._array.astype(np.float64))
             self._entrances.append(_Entrance(value))
-            self.variables.append(wrap(value._data, self._entrances[-1]))
+            self.variables.append(wrap(value._array, self._entrances[-1]))
 
     def close(self) -> None:
         for entrance in self._entrances:
@@ -85,8 +85,7 @@ def must_record(tensors: Iterable[Tensor]) -> bool:
 def snapshot(value: Any, path: str) -> Tensor:
     """A tensor that nobody else can write to, with the graph of `value` if that has one."""
     if isinstance(value, Tensor):
-        node = value._node  # the node before the array: see Note [Writes]
-        return wrap(value._data, node)
+        return alias(value)
     try:
         return Tensor(value)
     except TypeError as error:
@@ -121,7 +120,7 @@ def release(tensor: Tensor, recorded: bool, as_tensor: bool) -> Any:
     """A result as the caller gets it: still recorded, a constant tensor, or an array to keep."""
     if recorded:
         return as_value(tensor)
-    return tensor.detach() if as_tensor else np.array(tensor._data)[()]
+    return tensor.detach() if as_tensor else np.array(tensor._array)[()]
 
 
 class _Request(NamedTuple):

@@ -12,7 +12,7 @@ from agrad.errors import NotDifferentiableError
 from agrad.func.levels import Level, Steps, pull
 from agrad.graph.node import Node
 from agrad.graph.value import wrap
-from agrad.tensor.core import Tensor
+from agrad.tensors.core import Tensor
 
 _AGREEMENT = 1e-4  # relative: a Function on float64 may well compute in float32
 _ROUNDINGS = 100  # how many roundings of its largest term a result that should be zero may hold
@@ -30,7 +30,7 @@ def push(
     ) as seeds:
         grads = yield from pull(outputs, seeds.variables, inputs, record=True)
     pushed = yield from pull(grads, tangents, seeds.variables, record)
-    cut = any(not grad.requires_grad and grad._data.any() for grad in grads)
+    cut = any(not grad.requires_grad and grad._array.any() for grad in grads)
     if cut or not _is_transpose(
         _between(outputs, inputs), seeds.variables, grads, tangents, pushed
     ):
@@ -74,7 +74,7 @@ def _is_transpose(
 
 
 def _flat(tensors: Sequence[Tensor]) -> Any:
-    return np.concatenate([np.empty(0), *(tensor._data.ravel() for tensor in tensors)])
+    return np.concatenate([np.empty(0), *(tensor._array.ravel() for tensor in tensors)])
 
 
 def jacobians(output: Tensor, inputs: Sequence[Tensor], record: bool) -> Steps[list[Tensor]]:
@@ -103,7 +103,7 @@ def _rows(
 def _complex_jacobian(of_real_part: Any, of_imaginary_part: Any) -> Any:
     if of_real_part.dtype.kind != "c":
         return of_real_part + 1j * of_imaginary_part
-    first, second = of_real_part._data, of_imaginary_part._data
+    first, second = of_real_part._array, of_imaginary_part._array
     finite = np.isfinite(first) & np.isfinite(second)
     first, second = first[finite], second[finite]
     eps, size = np.finfo(first.dtype).eps, np.abs(first)

@@ -14,7 +14,7 @@ from agrad.func import trees
 from agrad.func.levels import Level, Steps, drive, drive_sync, must_record, release, snapshot
 from agrad.graph.value import as_value
 from agrad.modes import enable_grad
-from agrad.tensor.core import Tensor
+from agrad.tensors.core import Tensor
 
 T = TypeVar("T")
 Argnums: TypeAlias = int | Sequence[int]

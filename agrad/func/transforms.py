@@ -10,7 +10,7 @@ from agrad.func import trees
 from agrad.func.levels import Steps, directions, drive, drive_sync, must_record, pull, release
 from agrad.func.products import jacobians, push
 from agrad.func.runs import Argnums, Run, check_function, checked_argnums, named, transformed
-from agrad.tensor.core import Tensor
+from agrad.tensors.core import Tensor
 
 
 def grad(

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from agrad.forks import STATE
+from agrad.forks import GRAPH_LOCK
 from agrad.graph import costs
 from agrad.graph.node import Extras, Node, Rules
 from agrad.graph.value import plain
@@ -129,20 +129,20 @@ class Leaf(Node):
 
     def forecast(self, part: Any) -> Forecast:
         """Do ahead of time the sum that adding a last part will need."""
-        with STATE:
+        with GRAPH_LOCK:
             epoch, count = self._epoch, len(self.parts)
             terms = self._terms(count)
         return Forecast(epoch, count, _sum([*terms, part]))
 
     def read(self) -> Any:
         """The gradient as it stands, or None. Reading does not fix the order of the parts."""
-        with STATE:
+        with GRAPH_LOCK:
             if not self.parts:
                 return self._base
             epoch, count = self._epoch, len(self.parts)
             terms = self._terms(count)
         total = _sum(terms)
-        with STATE:
+        with GRAPH_LOCK:
             if self._epoch == epoch:
                 self._known = (count, total)
         return total
@@ -163,20 +163,20 @@ class Leaf(Node):
     def fold(self, horizon: float = math.inf) -> None:
         """Merge into the base the parts whose tickets are below `horizon`."""
         while self.parts:
-            with STATE:
+            with GRAPH_LOCK:
                 epoch, count = self._epoch, self._count_before(horizon)
                 if not count or self._is_lent():
                     return
                 terms = self._terms(count)
             total = _sum(terms)
-            with STATE:
+            with GRAPH_LOCK:
                 if self._epoch == epoch:
                     self._restart(total, self.parts[count:])
                     return
 
     def replace(self, grad: Any) -> None:
         """Drop the base and the parts."""
-        with STATE:
+        with GRAPH_LOCK:
             self._restart(grad, [])
             if self._loan is not None:
                 self._loan.void = True
@@ -184,7 +184,7 @@ class Leaf(Node):
     @contextmanager
     def lend(self) -> Iterator[NDArray[Any]]:
         """Lend a private copy of the gradient, which becomes the base if the block succeeds."""
-        with STATE:
+        with GRAPH_LOCK:
             if self._is_lent():
                 raise RuntimeError(
                     "this tensor's gradient is already lent by mutable_grad(), and one of two "
@@ -199,7 +199,7 @@ class Leaf(Node):
             yield array
             edited = array.copy()  # the borrower may have kept a view
             array.flags.writeable = False
-            with STATE:
+            with GRAPH_LOCK:
                 if not loan.void:  # else it was set or taken meanwhile, which came later
                     self._restart(edited, [part for part in self.parts if id(part) not in lent])
             del keep_alive
@@ -235,7 +235,7 @@ class Leaf(Node):
 
 def take_all(leaves: Sequence[Leaf], clear: bool) -> list[Any]:
     """The gradients of many leaves at one instant: each call is in all of them or in none."""
-    with STATE:
+    with GRAPH_LOCK:
         taken = [leaf._terms(len(leaf.parts)) for leaf in leaves]
         if clear:
             for leaf in leaves:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from agrad.forks import STATE
+from agrad.forks import GRAPH_LOCK
 from agrad.graph import costs
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Node:
         return (self.first,) if self.second is None else (self.first, self.second, *self.rest)
 
     def ensure_extras(self) -> Extras:
-        with STATE:
+        with GRAPH_LOCK:
             if self.extras is None:
                 self.extras = Extras()
             return self.extras
@@ -118,7 +118,7 @@ class Bundle:
 
 
 class Output(Node):
-    """One output of a `Fork`. Hooks and `grad()` see this node, as they would any other."""
+    """One output of a `MultiOutputNode`. Hooks and `grad()` see this as any other node."""
 
     __slots__ = ("__weakref__",)
 
@@ -126,7 +126,7 @@ class Output(Node):
 _OUTPUT = Rules("output", (lambda grad, position: Bundle(position, grad),))
 
 
-class Fork(Node):
+class MultiOutputNode(Node):
     """A node with several outputs."""
 
     __slots__ = ("__weakref__", "_outputs")

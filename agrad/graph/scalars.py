@@ -22,7 +22,7 @@ def as_buffer(tensor: V) -> V:
 def is_scalar(tensor: Value) -> bool:
     """Whether NumPy would have a scalar here. One that keeps a `.grad` never is."""
     return not (
-        tensor._data.ndim
+        tensor._array.ndim
         or getattr(tensor, "_view", True) is None
         or hasattr(tensor, "_leaf")
         or base_of(tensor) is not None

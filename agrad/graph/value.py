@@ -12,7 +12,7 @@ from agrad.graph.node import Node, Rules
 from agrad.modes import MODE
 
 if TYPE_CHECKING:
-    from agrad.tensor.core import Tensor
+    from agrad.tensors.core import Tensor
 
 # How the lower layers spell Tensor in a signature. They never import it.
 Result: TypeAlias = "Tensor"
@@ -31,10 +31,10 @@ class View(NamedTuple):
 class Value:
     """The base class of `Tensor`. Its array is never written: a change installs a new one."""
 
-    __slots__ = ("__weakref__", "_data", "_node", "_view")
+    __slots__ = ("__weakref__", "_array", "_node", "_view")
 
     result_type: ClassVar[type[Result]]  # set by the tensor layer
-    _data: NDArray[Any]
+    _array: NDArray[Any]
     _node: Node | None  # None if it requires no grad
     _view: View | None  # usually unset, which saves every op a store
 
@@ -42,7 +42,7 @@ class Value:
 def wrap(array: Any, node: Node | None = None) -> Result:
     """A tensor around an array that nobody will write."""
     tensor = _new(Value.result_type)
-    tensor._data = array if type(array) is np.ndarray else np.asarray(array)
+    tensor._array = array if type(array) is np.ndarray else np.asarray(array)
     tensor._node = node
     return tensor
 
@@ -67,19 +67,52 @@ def record(
     if second is not None:
         second.uses += 1
     tensor = _new(Value.result_type)
-    tensor._data = array
+    tensor._array = array
     tensor._node = node
     return tensor
 
 
 def as_value(grad: Any) -> Result:
     """A new tensor for a gradient, which is an array or, under `create_graph`, a tensor."""
-    return wrap(grad._data, grad._node) if isinstance(grad, Value) else wrap(grad)
+    return alias(grad) if isinstance(grad, Value) else wrap(grad)
 
 
 def plain(x: Any) -> Any:
-    """A tensor's array, cut from the graph. Anything else is returned as it is."""
-    return x._data if isinstance(x, Value) else x
+    """A tensor's value, cut from the graph. Anything else is returned as it is.
+
+    That is its array, unless an interpreter follows it: see Note [Interpreters].
+    """
+    if not isinstance(x, Value):
+        return x
+    interpreter = MODE.get().interpreter
+    if interpreter is None:
+        return x._array
+    array = interpreter.array_of(x)
+    return wrap(array) if interpreter.follows(array) else array
+
+
+def alias(tensor: Value) -> Result:
+    """A new tensor with this one's value and graph, which later writes to it leave alone."""
+    node = tensor._node  # the node before the array: see Note [Writes]
+    return wrap(array_of(tensor), node)
+
+
+def array_of(tensor: Value) -> Any:
+    """A tensor's array, to put into another tensor and not to read."""
+    interpreter = MODE.get().interpreter
+    return tensor._array if interpreter is None else interpreter.array_of(tensor)
+
+
+def concrete(x: Any, what: str) -> Any:
+    """A tensor's array, to read in Python. Anything else is returned as it is.
+
+    No transform can follow that. `what` completes the sentence "this line ...", for its message.
+    """
+    if not isinstance(x, Value):
+        return x
+    if (interpreter := MODE.get().interpreter) is not None:
+        interpreter.read(x, what)
+    return x._array
 
 
 def is_recorded(x: Any) -> bool:

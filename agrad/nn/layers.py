@@ -13,11 +13,11 @@ from numpy.typing import DTypeLike
 from agrad import Tensor
 from agrad.engine.settings import check_count
 from agrad.nn import functional
-from agrad.nn.functional.dropping import check_probability
+from agrad.nn.functional.dropouts import check_probability
 from agrad.nn.functional.windows import Pair, pair
 from agrad.nn.module import Module, Parameter
 from agrad.nn.random import generator
-from agrad.ops.operands import Operand, operand
+from agrad.primitives.operands import Operand, operand
 
 
 def _parameter(values: Any, dtype: DTypeLike | None) -> Parameter:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from agrad import Tensor, no_grad, take_grads
-from agrad.forks import STATE
+from agrad.forks import GRAPH_LOCK
 
 
 class Parameter(Tensor):
@@ -115,7 +115,7 @@ class Module:
     def state_dict(self) -> dict[str, Tensor]:
         """The parameters and buffers at one instant. Nothing is copied, and it never changes."""
         tensors = self._tensors()
-        with STATE:  # an optimiser installs a whole step under this lock
+        with GRAPH_LOCK:  # an optimiser installs a whole step under this lock
             return {name: tensor.detach() for name, tensor in tensors.items()}
 
     def load_state_dict(
@@ -156,7 +156,7 @@ class Module:
         if problems:
             title = f"this state does not fit {type(self).__name__}, which was left as it was."
             raise RuntimeError("\n  ".join([title, *problems]))
-        with STATE, no_grad():
+        with GRAPH_LOCK, no_grad():
             for name, value in found.values():
                 tensors[name].assign(value)
         return keys

@@ -14,7 +14,7 @@ import numpy as np
 
 from agrad import Tensor
 from agrad.autograd.threads import BEFORE_THREAD
-from agrad.forks import STATE
+from agrad.forks import GRAPH_LOCK
 
 
 class _Stream(NamedTuple):
@@ -51,7 +51,7 @@ def generator() -> np.random.Generator:
         return _own(np.random.default_rng())
     if task is None or (stream.owner is not None and stream.owner() is task):
         return stream.generator
-    with STATE:
+    with GRAPH_LOCK:
         return _own(stream.generator.spawn(1)[0])
 
 

@@ -1,1 +1,1 @@
-"""The differentiable operations, one module per family. `declare` shows how to add one."""
+"""The derivatives, in a folder for each family. `primitives.op` shows how to declare one."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from agrad import Tensor, take_grads
-from agrad.forks import STATE, fence
+from agrad.forks import GRAPH_LOCK, fence
 
 
 def clip_grad_norm_(
@@ -40,7 +40,7 @@ def clip_grad_norm_(
             "there are no parameters to clip. Pass model.parameters(), and a new one each time: "
             "it is an iterator."
         )
-    with fence(), STATE, np.errstate(all="ignore"):
+    with fence(), GRAPH_LOCK, np.errstate(all="ignore"):
         taken = zip(params, take_grads(params, clear=False), strict=True)
         grads = [(param, grad.numpy()) for param, grad in taken if grad is not None]
         total = _norm(np.array([_norm(grad, order) for _, grad in grads]), order)

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agrad import Tensor, no_grad, take_grads
-from agrad.forks import STATE, fence
+from agrad.forks import GRAPH_LOCK, fence
 from agrad.graph.value import plain
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
@@ -127,7 +127,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The options and the state as of the last installed step, in PyTorch's layout."""
-        with STATE:
+        with GRAPH_LOCK:
             params = self._params()
             states = [self._state_of(param) for param in params]
         numbers = iter(range(len(params)))
@@ -160,7 +160,7 @@ class Optimizer:
                 "parameters."
             ) from error
         while True:
-            with STATE:
+            with GRAPH_LOCK:
                 if not self._queue:
                     self._state = states
                     for group, options in zip(self.param_groups, groups, strict=True):
@@ -170,7 +170,7 @@ class Optimizer:
             self._finish(last)
 
     def __getstate__(self) -> dict[str, Any]:
-        with STATE:
+        with GRAPH_LOCK:
             fields = {**vars(self), "_state": list(self._state.values())}
         return {name: x for name, x in fields.items() if name not in ("_queue", "_computing")}
 
@@ -228,13 +228,13 @@ class Optimizer:
 
     def _compute_oldest(self) -> None:
         with fence(), self._computing:  # the fence keeps a child from inheriting a held lock
-            with STATE:
+            with GRAPH_LOCK:
                 step = self._queue[0] if self._queue else None
             if step is not None and step.updates is None:
                 step.updates = [self._compute(*item) for item in step.work]
 
     def _install_oldest(self) -> None:
-        with STATE, no_grad():
+        with GRAPH_LOCK, no_grad():
             if not self._queue or (updates := (step := self._queue[0]).updates) is None:
                 return
             for item, update in zip(

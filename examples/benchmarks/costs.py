@@ -33,7 +33,7 @@ def compare(op: Callable[[Any], Any], side: int) -> str:
     y = op(x)
     seed, times = ag.tensor(np.ones(y.shape, y.dtype)), []
     for _ in range(7):
-        with ag.trace() as trace:
+        with ag.profile() as trace:
             ag.grad_sync(y, x, seed, retain_graph=True)
         times.append(trace.events[0].end - trace.events[0].start)
     return f"{y._node.cost / 1e3:9.0f} /{np.median(times) * 1e6:7.0f}"
@@ -44,7 +44,7 @@ async def round_trip() -> float:
     y = x = ag.tensor(np.ones(int(costs.HEAVY / costs.ELEMENT)), requires_grad=True)
     for _ in range(50):
         y = np.tanh(y)
-    with ag.trace() as trace:
+    with ag.profile() as trace:
         await ag.grad(y, x, y.detach())
     starts, ends = np.transpose([(event.start, event.end) for event in trace.events])
     return float(np.median(starts[1:] - ends[:-1]) * 1e6)

@@ -11,7 +11,7 @@ from tests.support import Gate, hooked, leaf
 
 async def test_grad_touches_no_dot_grad_and_runs_only_the_nodes_it_needs():
     x, w = leaf(2.0), leaf(3.0)
-    with ag.trace() as trace:
+    with ag.profile() as trace:
         (dx,) = await ag.grad(np.exp(w) * x, x)
     assert dx.item() == np.exp(3)
     assert (x.grad, w.grad) == (None, None)

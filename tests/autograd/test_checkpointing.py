@@ -129,7 +129,7 @@ async def test_the_function_runs_once_and_a_heavy_replay_goes_to_the_pool():
         calls.append(None)
         return np.tanh(x @ w)
 
-    with ag.trace() as trace:
+    with ag.profile() as trace:
         await ag.checkpoint(block, noise(1, 600, 256)).sum().backward()
     events = [(event.name, event.depth, event.pooled) for event in trace.events]
     assert len(calls) == 1

@@ -78,11 +78,11 @@ def test_the_summary_adds_up_each_op_and_puts_the_slowest_first():
 
 
 def test_an_empty_trace_says_what_to_do(tmp_path):
-    with ag.trace() as trace:
+    with ag.profile() as trace:
         pass
     trace.export_chrome_trace(tmp_path / "trace.json")
 
-    assert "inside the `with ag.trace()` block" in svg_texts(trace.timeline(), tmp_path)[0]
+    assert "inside the `with ag.profile()` block" in svg_texts(trace.timeline(), tmp_path)[0]
     assert len(trace.summary().splitlines()) == 1
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
 
@@ -101,7 +101,7 @@ def test_the_export_keeps_every_event_and_gives_overlapping_ones_a_track_each(na
         return grad
 
     w, apply = leaf(), function(name, meet)
-    with ag.trace() as trace:
+    with ag.profile() as trace:
         (apply(w) + apply(w)).backward_sync()
     trace.export_chrome_trace(tmp_path / "trace.json")
 
@@ -149,7 +149,7 @@ def test_a_node_that_was_cancelled_is_marked(run, tmp_path):
             call.cancel()
             await asyncio.Future()
 
-        with ag.trace() as trace:
+        with ag.profile() as trace:
             call = asyncio.create_task((function("Wait", wait)(leaf()) * 2).backward())
             await asyncio.wait([call])
         return trace
@@ -233,7 +233,7 @@ import sys
 sys.modules["matplotlib"] = None
 import agrad as ag
 w = ag.tensor(1.0, requires_grad=True)
-with ag.trace() as trace:
+with ag.profile() as trace:
     (w * 2).backward_sync()
 print(trace._repr_mimebundle_()["text/plain"])
 for picture in (trace.timeline, lambda: ag.draw(w)):

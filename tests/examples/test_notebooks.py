@@ -150,7 +150,7 @@ def test_backward_sync_in_a_cell_points_to_await_when_it_meets_async_code(kernel
 
 
 def test_traces_and_graphs_show_themselves_without_pyplot(kernel):
-    timeline = kernel.run("with ag.trace() as t:\n    await (w * w).backward()\nt")
+    timeline = kernel.run("with ag.profile() as t:\n    await (w * w).backward()\nt")
     graph = kernel.run("ag.draw(w * w)")
 
     assert timeline["image/png"].startswith("iVBOR")

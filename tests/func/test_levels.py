@@ -214,7 +214,7 @@ def test_the_graph_is_freed_without_the_collector(d, no_collector):
 
     def f(x):
         y = np.exp(x * np.ones(3))
-        saved.append(weakref.ref(y._data))
+        saved.append(weakref.ref(y._array))
         return np.sum(y * y)
 
     d(f)(1.0)

@@ -42,7 +42,7 @@ def test_nothing_of_a_frozen_weights_size_is_allocated(use):
 def test_the_input_of_a_frozen_layer_is_not_kept(frozen):
     layer = nn.Linear(3, 3).requires_grad_(not frozen)
     hidden = ag.tensor(np.ones((2, 3)), requires_grad=True) + 1
-    array = weakref.ref(hidden._data)
+    array = weakref.ref(hidden._array)
     out = layer(hidden)
     del hidden
     assert out.requires_grad
@@ -52,7 +52,7 @@ def test_the_input_of_a_frozen_layer_is_not_kept(frozen):
 def test_frozen_layers_before_the_first_trained_one_record_nothing():
     model = nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2), nn.GELU(), nn.Linear(2, 1))
     model[:3].requires_grad_(False)
-    with ag.trace() as trace:
+    with ag.profile() as trace:
         model(np.ones(2)).backward_sync(np.ones(1))
     assert [event.name for event in trace.events if event.name != "leaf"] == ["linear"]
 

@@ -104,7 +104,7 @@ FUSED = [
 def test_a_hot_op_is_one_node(name):
     (case,) = [case for case in CASES if case.name == name]
     out = case.bound(F)(*[ag.tensor(x, requires_grad=True) for x in case.floats])
-    with ag.trace() as trace:
+    with ag.profile() as trace:
         out.backward_sync(np.ones(out.shape))
     assert [event.name for event in trace.events if event.name != "leaf"] == [name.split("-")[0]]
 

@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 
 import agrad as ag
-from agrad.ops.declare import DISPATCH
-from agrad.tensor.fallback import CONSTANT
+from agrad.primitives.publishing import DISPATCH
+from agrad.tensors.fallback import CONSTANT
 
 PAGE = Path(__file__).parents[2] / "docs" / "operations.md"
 MARK = "<!-- Generated from here on. To update: python -m tests.ops.catalog -->\n"
@@ -28,7 +28,7 @@ def public_ops(namespace):
 
 def implementation(value):
     # `ag.trace` is also the tracer, and stands in for the op.
-    return ag.ops.products.trace if value is ag.trace else value
+    return ag.ops.linalg.products.trace if value is ag.trace else value
 
 
 def notes(op):

@@ -15,7 +15,7 @@ import uvloop
 from hypothesis import strategies as st
 
 import agrad as ag
-from agrad.engine import flow
+from agrad.engine.backward import flow
 from agrad.graph import costs
 from tests.support import bits, in_pool, other_tasks, turns
 

@@ -5,8 +5,8 @@ import itertools
 import pytest
 from hypothesis import Phase, given, seed, settings
 
-from agrad.engine.flow import Flow
-from agrad.engine.scheduler import Scheduler
+from agrad.engine.backward.flow import Flow
+from agrad.engine.drivers.scheduler import Scheduler
 from agrad.graph.leaf import Leaf
 from tests.stress.programs import check, programs
 from tests.stress.sizes import PROGRAMS

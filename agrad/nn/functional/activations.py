@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from agrad.nn.functional.kernels import blockwise, cast, gated, real
-from agrad.ops.declare import implements, primitive
-from agrad.ops.operands import Array, Operand, operand
+from agrad.primitives.op import primitive
+from agrad.primitives.operands import Array, Operand, operand
+from agrad.primitives.publishing import implements
 
 _TANH_LINEAR = math.sqrt(2 / math.pi)
 _TANH_CUBIC = 0.044715 * _TANH_LINEAR

@@ -9,11 +9,12 @@ import numpy as np
 
 from agrad.graph import costs
 from agrad.graph.value import plain
-from agrad.nn.functional.dropping import check_probability, draw_mask
+from agrad.nn.functional.dropouts import check_probability, draw_mask
 from agrad.nn.functional.kernels import cast, real
 from agrad.nn.functional.normalizing import normalized_exp, softmax_rule
-from agrad.ops.declare import implements, primitive
-from agrad.ops.operands import Array, Operand, operand
+from agrad.primitives.op import primitive
+from agrad.primitives.operands import Array, Operand, operand
+from agrad.primitives.publishing import implements
 
 
 class _Settings(NamedTuple):

@@ -9,10 +9,11 @@ import numpy as np
 from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.nn.functional.kernels import add_into, indices
-from agrad.ops.binding import all_plain
-from agrad.ops.declare import implements, primitive
-from agrad.ops.matrix_product import as_rows, product
-from agrad.ops.operands import Array, Operand, operand
+from agrad.ops.linalg.matrix_product import as_rows, product
+from agrad.primitives.layout import all_plain
+from agrad.primitives.op import primitive
+from agrad.primitives.operands import Array, Operand, operand
+from agrad.primitives.publishing import implements
 
 # OpenBLAS packs a large column-major matrix faster as the left factor. With 32 rows and GPT-2's
 # weights that saves over a quarter of a product's time; from 256 rows it saves nothing.
@@ -38,8 +39,8 @@ def _weight_rule(g: Array, x: Array) -> Array:
     return product(as_rows(g).T, as_rows(x))
 
 
-def _cost(x: Any, weight: Any, out: Any) -> float:
-    flops = 2 * out.size * x.shape[-1] * out.itemsize / 4
+def _cost(x: Any, weight: Any) -> float:
+    flops = 2 * x.size * len(weight) * np.result_type(x.dtype, weight.dtype).itemsize / 4
     return float(flops * costs.FLOP + weight.size * costs.ELEMENT / 4)  # few rows: memory-bound
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from agrad.graph.value import plain
-from agrad.ops.binding import all_plain
-from agrad.ops.operands import Array, Operand, constant, operand
+from agrad.primitives.layout import all_plain
+from agrad.primitives.operands import Array, Operand, constant, operand
 
 BLOCK = 1 << 16  # elements; a few float32 temporaries of this size stay in a core's cache
 

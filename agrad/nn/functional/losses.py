@@ -11,8 +11,9 @@ from agrad.graph.value import plain
 from agrad.nn.functional.activations import logistic
 from agrad.nn.functional.kernels import BLOCK, cast, indices, real
 from agrad.nn.functional.normalizing import log_softmax, normalized_exp
-from agrad.ops.declare import implements, primitive
-from agrad.ops.operands import Array, Operand, constant, operand
+from agrad.primitives.op import primitive
+from agrad.primitives.operands import Array, Operand, constant, operand
+from agrad.primitives.publishing import implements
 
 
 def _reduced(losses: Array, reduction: str) -> Array:

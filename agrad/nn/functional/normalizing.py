@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from agrad.nn.functional.kernels import cast, real
-from agrad.ops.binding import repair_zeros
-from agrad.ops.declare import implements, primitive
-from agrad.ops.operands import Array, Operand
+from agrad.primitives.layout import repair_zeros
+from agrad.primitives.op import primitive
+from agrad.primitives.operands import Array, Operand
+from agrad.primitives.publishing import implements
 
 
 @np.errstate(over="ignore")

@@ -11,8 +11,9 @@ import numpy as np
 from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.nn.functional.kernels import add_into, cast, gated, real
-from agrad.ops.declare import implements, primitive
-from agrad.ops.operands import Array, Operand, operand
+from agrad.primitives.op import primitive
+from agrad.primitives.operands import Array, Operand, operand
+from agrad.primitives.publishing import implements
 
 Pair: TypeAlias = int | Sequence[int]
 

@@ -1,0 +1,180 @@
+"""Gradients on their way through a plan: the slots where they meet, and the tight loop."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from heapq import heapify, heappop, heappush
+from typing import Any
+
+from agrad.engine.backward.gradients import conform
+from agrad.engine.backward.plan import UNNEEDED, Plan
+from agrad.graph import costs
+from agrad.graph.node import Node
+
+_LARGE = costs.HEAVY / costs.ELEMENT  # elements from which a sum is a job for the pool
+_TRIM_FROM = 4096  # rows
+
+
+class Flow:
+    """Which nodes are ready, and the gradient that each has so far. None is a zero gradient."""
+
+    def __init__(self, plan: Plan, create_graph: bool) -> None:
+        self.plan = plan
+        self.ready: list[int] = []  # a heap of negated positions, so plan order comes first
+        self.large_sums: list[int] = []  # positions whose next addition is too heavy to do here
+        self.results: dict[Node, Any] = {}
+        self.spent: list[Node] = []  # nodes that have run and hold values that could be freed
+        self._create_graph = create_graph
+        self._grads = plan.grads
+        self._early: dict[tuple[int, int], Any] = {}  # by position and turn
+
+    def run_light(self, budget: float) -> float:
+        """Run ready nodes until the budget is used or the next is no light built-in op.
+
+        This is `take`, `apply_rules` and `pass_on` in one loop, for the nodes that most graphs
+        are made of. Returns the cost of what ran.
+        """
+        plan, ready, grads, spent = self.plan, self.ready, self._grads, self.spent
+        nodes, pins, ends, wanted = plan.nodes, plan.saved, plan.ends, plan.wanted
+        targets, turns, awaited = plan.targets, plan.turns, plan.awaited
+        create_graph, early, heavy, used = self._create_graph, self._early, costs.HEAVY, 0.0
+        position, handed = 0, None  # down a chain, a gradient skips the heap and its slot
+        try:
+            while handed is not None or ready:
+                if handed is None:
+                    position = -heappop(ready)
+                    grad, grads[position] = grads[position], None
+                else:
+                    position, grad, handed = position - 1, handed, None
+                node = nodes[position]
+                cost = node.cost
+                if node.extras is not None or cost >= heavy or grad is None or used >= budget:
+                    grads[position] = grad
+                    heappush(ready, -position)
+                    break
+                used += cost
+                saved = pins[position]
+                nodes[position] = pins[position] = None
+                if position in wanted:
+                    self.results[node] = grad
+                    if saved is None:
+                        continue
+                op = node.op
+                if op.frees:
+                    spent.append(node)
+                if create_graph and op.lift is not None:
+                    saved = op.lift(node, saved)
+                edge = ends[position]
+                for rule in op.rules:
+                    edge -= 1
+                    target = targets[edge]
+                    if target < 0:
+                        continue
+                    part, parent = rule(grad, saved), nodes[target]
+                    if part.shape != parent.shape or part.dtype is not parent.dtype:
+                        part = conform(part, parent)
+                    turn, total = awaited[target], grads[target]
+                    if turn == 1 and total is None:
+                        if target == position - 1:
+                            handed = part
+                        else:
+                            grads[target] = part
+                            heappush(ready, -target)
+                    elif turn == turns[edge] > 1 and not early and part.size < _LARGE:
+                        grads[target] = part if total is None else total + part
+                        awaited[target] = turn - 1
+                    else:
+                        self.deliver(target, turns[edge], part)
+                        if self.large_sums:
+                            budget = 0
+        except Exception as error:
+            error.add_note(f"Raised in the backward of `{node.op.name}`.")
+            raise
+        return used
+
+    def take(self, shuffle: random.Random | None) -> tuple[int, Node, Any, Any]:
+        """Remove the next ready node: its position, itself, its gradient and its saved values."""
+        ready, plan = self.ready, self.plan
+        if shuffle is None:
+            position = -heappop(ready)
+        else:
+            position = -ready.pop(shuffle.randrange(len(ready)))
+            heapify(ready)
+        taken = position, plan.nodes[position], self._grads[position], plan.saved[position]
+        plan.nodes[position] = self._grads[position] = plan.saved[position] = None
+        return taken
+
+    def receivers(self, position: int, node: Node) -> list[Node | None]:
+        """For each of a node's parents, the planned node that needs its gradient, if any."""
+        end, plan = self.plan.ends[position], self.plan
+        targets = plan.targets[end - len(node.parents) : end]
+        return [None if target == UNNEEDED else plan.nodes[target] for target in reversed(targets)]
+
+    def apply_rules(
+        self, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
+    ) -> list[Any]:
+        """Compute a built-in op's gradients. It changes nothing, so any thread may run it."""
+        op = node.op
+        try:
+            if self._create_graph and op.lift is not None:
+                saved = op.lift(node, saved)
+            return [
+                None if receiver is None else conform(rule(grad, saved), receiver)
+                for rule, receiver in zip(op.rules, receivers, strict=True)
+            ]
+        except Exception as error:
+            error.add_note(f"Raised in the backward of `{op.name}`.")
+            raise
+
+    def pass_on(self, position: int, parts: Sequence[Any]) -> None:
+        """Deliver a node's gradients to its parents."""
+        plan = self.plan
+        for edge, part in zip(range(plan.ends[position] - 1, -1, -1), parts, strict=False):
+            if plan.targets[edge] != UNNEEDED:
+                self.deliver(plan.targets[edge], plan.turns[edge], part)
+
+    def deliver(self, position: int, turn: int, part: Any) -> None:
+        """Add a part to a node's gradient, or keep it until its turn. See Note [Slot order]."""
+        awaited, early = self.plan.awaited, self._early
+        if turn != awaited[position]:
+            early[position, turn] = part
+            return
+        total = self._grads[position]
+        while True:
+            if total is None:
+                total = part
+            elif part is not None:
+                if part.size >= _LARGE:
+                    early[position, turn] = part
+                    self.large_sums.append(position)
+                    break
+                total = total + part
+            turn -= 1
+            if not early or (position, turn) not in early:
+                break
+            part = early.pop((position, turn))
+        self._grads[position], awaited[position] = total, turn
+        if not turn:
+            heappush(self.ready, -position)
+
+    def begin_sum(self, position: int) -> tuple[list[Any], int]:
+        """The terms of a large sum that are here and in turn, and the last turn among them."""
+        terms, turn = [self._grads[position]], self.plan.awaited[position]
+        while (position, turn) in self._early:
+            terms.append(self._early.pop((position, turn)))
+            turn -= 1
+        return [term for term in terms if term is not None], turn + 1
+
+    def end_sum(self, position: int, last_turn: int, total: Any) -> None:
+        self._grads[position], self.plan.awaited[position] = None, last_turn
+        self.deliver(position, last_turn, total)
+
+    def trim(self) -> None:
+        """With no visit suspended, drop finished rows: freeing a huge plan at once is a stall."""
+        if len(self._grads) < _TRIM_FROM or self.large_sums or not self.ready:
+            return
+        plan, size = self.plan, 1 - self.ready[0]
+        del plan.targets[plan.ends[size - 1] :], plan.turns[plan.ends[size - 1] :]
+        for table in (plan.nodes, plan.saved, plan.ends, plan.awaited, self._grads):
+            del table[size:]

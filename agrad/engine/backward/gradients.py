@@ -1,0 +1,95 @@
+"""The one place where a gradient gets the shape and dtype of the tensor that it belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from agrad.errors import GradientShapeError, NotDifferentiableError
+from agrad.graph import costs
+from agrad.graph.node import Node, Rules, Shape
+from agrad.graph.value import Value, plain, wrap
+
+
+def conform(grad: Any, node: Node) -> Any:
+    """Undo broadcasting and type promotion. On a tensor, that is recorded too."""
+    shape = node.shape
+    if type(grad) is np.ndarray and grad.dtype.char in "fd" and grad.shape[1:] == shape != ():
+        grad = np.add.reduce(grad, 0)  # a bias: what the lines below do, without their checks
+    elif grad.shape != shape:
+        if not _stretches(shape, grad.shape):
+            raise GradientShapeError(
+                f"a rule gave a gradient of shape {grad.shape} for an operand of shape {shape}."
+            )
+        added = len(grad.shape) - len(shape)
+        axes = tuple(range(added))
+        if 1 in shape:
+            axes += tuple(added + axis for axis, length in enumerate(shape) if length == 1)
+        # Half precision cannot even count past 2048.
+        wide = np.float32 if grad.dtype == np.float16 else None
+        grad = grad.sum(axis=axes, dtype=wide).reshape(shape)
+    if grad.dtype != node.dtype:
+        if grad.dtype.kind == "c" and node.dtype.kind != "c":
+            grad = grad.real
+        grad = grad.astype(node.dtype)
+    return grad
+
+
+def accept(
+    grad: Any, node: Node, source: str, keep_graph: bool, also: Collection[Shape] = ()
+) -> Any:
+    """Check a gradient that comes from the user, and make it ours.
+
+    `also` lists shapes that the tensor was broadcast to, which are summed rather than refused.
+    """
+    # An array is copied, since its owner may write to it later.
+    array = grad._array if isinstance(grad, Value) else np.array(grad)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{source} must be a tensor or an array of numbers, not {grad!r:.80}.")
+    if array.shape != node.shape and not (
+        array.shape in also and _stretches(node.shape, array.shape)
+    ):
+        raise GradientShapeError(
+            f"{source} has shape {array.shape}, but belongs to a tensor of shape {node.shape}. "
+            "A gradient must have its tensor's shape."
+        )
+    if keep_graph and isinstance(grad, Value) and grad._node is not None:
+        return conform(np.copy(grad), node)  # type: ignore[call-overload]
+    return conform(array, node)
+
+
+def guard_cut(part: Any, given: Collection[Any], source: str, also: Sequence[Node] = ()) -> Any:
+    """Make differentiating a gradient that was computed off the graph fail, rather than give 0.
+
+    It was computed from the gradients `given`, and is known to depend on the nodes `also`.
+    """
+
+    def refuse(grad: Any, saved: Any) -> NoReturn:
+        raise NotDifferentiableError(
+            f"{source} is a plain array or a detached tensor, so it has no derivative of its own. "
+            "For higher derivatives, compute it from the incoming gradient (and a Function's "
+            "ctx.saved_tensors) with np.* functions."
+        )
+
+    sources = [*also, *_nodes_of(given)]
+    if not sources or _nodes_of([part]):
+        return part
+    if not (also or plain(part).any()) and any(plain(grad).any() for grad in given):
+        return part  # a gradient was blocked with zeros, which are a true constant
+    op = Rules("gradient off the graph", (refuse,) * len(sources))
+    return wrap(part, Node(op, tuple(sources), (), part.shape, part.dtype, costs.NODE))
+
+
+def _nodes_of(grads: Iterable[Any]) -> list[Node]:
+    return [grad._node for grad in grads if isinstance(grad, Value) and grad._node is not None]
+
+
+def _stretches(shape: Shape, wider: Shape) -> bool:
+    """Whether broadcasting can turn `shape` into `wider`."""
+    added = len(wider) - len(shape)
+    if added < 0:
+        return False
+    tail = wider[added:]
+    return tail == shape or all(a in (1, b) for a, b in zip(shape, tail, strict=True))

@@ -1,0 +1,111 @@
+"""The general way through one node: hooks, user code, the pool. Each is a small generator."""
+
+from __future__ import annotations
+
+import time
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from agrad.engine.backward.gradients import accept, guard_cut
+from agrad.engine.drivers.requests import Kernel, Procedure, Steps, UserCode
+from agrad.engine.instruments import Span
+from agrad.graph import costs
+from agrad.graph.leaf import Leaf, add_in_order
+from agrad.graph.node import Node
+from agrad.graph.scalars import as_buffer
+from agrad.graph.value import as_value
+
+if TYPE_CHECKING:
+    from agrad.engine.backward.call import Call
+    from agrad.engine.backward.flow import Flow
+
+AFTER_COMMIT = -1  # the position of what runs once a call has committed
+_UNTIMED = nullcontext()
+
+
+class Visit:
+    """A piece of a call that may be suspended. Calls that its user code starts nest under it."""
+
+    __slots__ = ("call", "children", "name", "position", "span", "steps")
+
+    def __init__(self, call: Call, position: int, name: str) -> None:
+        self.call = call
+        self.position = position
+        self.name = name
+        self.children = 0  # calls started from here
+        self.span: Span | None = None
+        self.steps: Steps
+
+    @property
+    def path(self) -> tuple[int, ...]:
+        """Sorts visits, those of inner calls too, into the order of a run that never waits."""
+        return (*self.call.path, -self.position)
+
+    def timing(self, pooled: bool) -> AbstractContextManager[None]:
+        if self.span is None:
+            return _UNTIMED
+        self.span.pooled = pooled
+        return self.span
+
+
+# The visit whose user code is running, in this task or in the one that created it.
+RUNNING: ContextVar[Visit | None] = ContextVar("agrad.running", default=None)
+
+
+def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Steps:
+    """Run a node's hooks, then its rules, and pass its gradients on."""
+    call, position = visit.call, visit.position
+    hooked = node.extras is not None and bool(node.extras.hooks)
+    if call.instruments and grad is not None and (hooked or saved is not None):
+        visit.span = Span(visit.name, node.cost)
+        for instrument in call.instruments:
+            instrument.picked(call, visit.span)
+
+    if grad is not None and node.extras is not None:
+        owner = f"a leaf of shape {node.shape}" if type(node) is Leaf else f"`{visit.name}`"
+        hooks, what = node.extras.hooks, f"a hook on the gradient of {owner}"
+        for key, hook in hooks.copy().items():
+            if key in hooks:  # an earlier hook may have removed it
+                grad = yield from _run_hook(what, hook, grad, node, call.create_graph)
+        if node.extras.retained is not None:
+            call.owner.retain(node.extras.retained, grad)
+    if grad is not None and position in flow.plan.wanted:
+        flow.results[node] = grad
+
+    if saved is not None:
+        receivers = flow.receivers(position, node)
+        if grad is None:
+            parts = [None] * len(receivers)
+        elif isinstance(node.op, Procedure):
+            parts = yield from node.op.backward(visit, node, grad, saved, receivers)
+        else:
+            parts = yield Kernel(node.cost, flow.apply_rules, node, grad, saved, receivers)
+        if grad is not None:
+            for instrument in call.instruments:
+                instrument.computed(call, node, grad, parts)
+            if node.op.frees:
+                flow.spent.append(node)
+        flow.pass_on(position, parts)
+    if visit.span is not None and not visit.span.timed:
+        visit.span.end = time.perf_counter()
+
+
+def _run_hook(what: str, hook: Any, grad: Any, node: Node, create_graph: bool) -> Steps:
+    """A hook changes the gradient by returning another, or by writing to the one that it got."""
+    given = as_buffer(as_value(grad))
+    array = given._array
+    changed = yield UserCode(what, hook, (given,))
+    if changed is None and given._array is array:
+        return grad
+    source = f"the result of {what}"
+    part = accept(given if changed is None else changed, node, source, create_graph)
+    return guard_cut(part, [grad], source) if create_graph else part
+
+
+def run_large_sum(flow: Flow, position: int) -> Steps:
+    """Add up, off the loop, large gradients that meet at a node."""
+    terms, last_turn = flow.begin_sum(position)
+    cost = max(costs.HEAVY, terms[0].size * (len(terms) - 1) * costs.ELEMENT)
+    total = yield Kernel(cost, add_in_order, terms)
+    flow.end_sum(position, last_turn, total)

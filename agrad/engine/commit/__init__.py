@@ -1,0 +1,1 @@
+"""How a call's gradients reach `.grad`: all at once, and summed in a fixed order."""

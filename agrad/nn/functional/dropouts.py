@@ -1,0 +1,42 @@
+"""Dropout. The mask is drawn outside the node, so that a checkpoint replays the same one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from agrad.nn.functional.kernels import cast, gated, real
+from agrad.nn.random import generator
+from agrad.primitives.op import primitive
+from agrad.primitives.operands import Array, Operand, operand
+from agrad.primitives.publishing import implements
+
+
+def check_probability(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ValueError(f"a dropout probability must be between 0 and 1, not {p}.")
+
+
+def draw_mask(shape: tuple[int, ...], p: float) -> tuple[Any, float]:
+    """Which elements to keep, and the factor that preserves their expected sum."""
+    return generator().random(shape, np.float32) >= p, 1 / (1 - float(p)) if p < 1 else 0.0
+
+
+def _forward(x: Any, keep: Any, boost: float) -> Any:
+    out = x * keep
+    out *= boost
+    return out
+
+
+_dropout = primitive("dropout", _forward, lambda g, keep, boost: gated(g, keep) * boost, cost=3)
+
+
+@implements()
+def dropout(input: Operand, p: float = 0.5, training: bool = True) -> Array:
+    """Zero each element with probability `p` and scale up the rest, by this task's generator."""
+    check_probability(p)
+    if not training or p == 0:
+        return operand(input)
+    x, dtype = real(input, "dropout")
+    return cast(_dropout(x, *draw_mask(x.shape, p)), dtype)

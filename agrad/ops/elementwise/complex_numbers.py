@@ -1,0 +1,51 @@
+"""The parts of complex numbers."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from agrad.graph.value import plain
+from agrad.ops.elementwise.rule_helpers import zeros
+from agrad.primitives.op import primitive
+from agrad.primitives.operands import Array, Operand, operand
+from agrad.primitives.publishing import implements
+from agrad.primitives.ufuncs import unary
+
+__all__ = ["angle", "conj", "conjugate", "imag", "real", "real_if_close"]
+
+conjugate = conj = unary(
+    np.conjugate, lambda g: np.conjugate(g), cost=1, holomorphic=False, finite=True
+)
+_real = primitive("real", lambda x: x.real, lambda g: g, holomorphic=False)
+_imag = primitive("imag", lambda x: x.imag, lambda g: g * 1j, holomorphic=False)
+_imag_of_real = primitive("imag", lambda x: np.zeros_like(x), zeros)
+
+
+@implements(np.real)
+def real(val: Operand) -> Array:
+    """The real part of each element."""
+    return _real(val)
+
+
+@implements(np.imag)
+def imag(val: Operand) -> Array:
+    """The imaginary part of each element."""
+    x = operand(val)
+    return _imag(x) if x.dtype.kind == "c" else _imag_of_real(x)
+
+
+@implements(np.angle)
+def angle(z: Operand, deg: bool = False) -> Array:
+    """The argument of each element, in radians or degrees. Its gradient at 0 is 0."""
+    x = operand(z)
+    radians = np.arctan2(_imag(x), _real(x)) if x.dtype.kind == "c" else np.arctan2(0, x)
+    return radians * (180 / math.pi) if deg else radians
+
+
+@implements(np.real_if_close)
+def real_if_close(a: Operand, tol: float = 100) -> Array:
+    """The real parts if all imaginary parts are within `tol` machine epsilons of 0, or else `a`."""
+    x = operand(a)
+    return x if np.real_if_close(plain(x), plain(tol)).dtype == x.dtype else _real(x)

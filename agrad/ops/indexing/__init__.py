@@ -1,0 +1,1 @@
+"""Ops that pick, place and order elements."""

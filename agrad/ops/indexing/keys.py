@@ -1,0 +1,127 @@
+"""Indices in one normal form, and the kernels that work out where they point."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agrad.graph.node import Shape
+from agrad.graph.value import Value
+from agrad.primitives.operands import constant
+
+Key = tuple[Any, ...]
+
+_BASIC = frozenset({int, slice, type(None), type(...)})
+_BOUNDS = frozenset({int, type(None)})
+_FEW = 256  # elements; up to here np.add.at on the index as it stands is the quickest
+_CHUNK = 2**16  # elements per np.add.at, which holds the GIL: a fraction of a millisecond
+
+
+def as_key(index: Any) -> Key:
+    """An index as a tuple of integers, slices of integers, None, `...` and plain arrays."""
+    if isinstance(index, tuple):
+        return tuple(map(_entry, index))
+    return (_entry(index),)
+
+
+def _entry(index: Any) -> Any:
+    kind = type(index)
+    if kind is slice:
+        bounds = start, stop, step = index.start, index.stop, index.step
+        if type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS:
+            return index
+        return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+    if kind in _BASIC:
+        return index
+    if kind is not np.ndarray:
+        if kind is not bool and hasattr(kind, "__index__") and not hasattr(kind, "__len__"):
+            return operator.index(index)
+        sequence = not isinstance(index, Value | np.ndarray)
+        index = np.asarray(constant(index, "an index"))
+        if sequence and not index.size:
+            return index.astype(np.intp)
+    # NumPy visits an index in memory order, which decides which of several writes is the last.
+    return np.asarray(index, order="C")
+
+
+def is_basic(key: Key) -> bool:
+    """Whether the key has no arrays in it."""
+    return _BASIC.issuperset(map(type, key))
+
+
+def may_repeat(key: Key) -> bool:
+    """Whether the key could name one place twice."""
+    return any(
+        type(entry) is np.ndarray and entry.dtype.kind != "b" and entry.size > 1 for entry in key
+    )
+
+
+def along(axis: int, index: Any) -> Key:
+    """The key that applies `index` to one axis, which is not negative."""
+    return (slice(None),) * axis + (index,)
+
+
+def add_at(shape: Shape, key: Key, values: Any) -> NDArray[Any]:
+    """Zeros of this shape, with `values`, which have the shape of the selection, added at `key`."""
+    if not (values.size and may_repeat(key)):
+        out = np.zeros(shape, values.dtype)
+        out[key] = values
+        return out
+    if values.dtype == np.float16:  # which cannot count past 2048
+        return add_at(shape, key, values.astype(np.float32)).astype(np.float16)
+    out = np.zeros(shape, values.dtype)
+    if values.size <= _FEW:
+        np.add.at(out, key, values)
+        return out
+
+    # Only on flat arrays is np.add.at fast. Between chunks, other threads get the GIL.
+    rows, leading = _rows(shape, key, values.size)
+    width = math.prod(shape[leading:])
+    rows, values, flat = rows.reshape(-1, 1), values.reshape(-1, width), out.reshape(-1)
+    if width >= _CHUNK:
+        table = flat.reshape(-1, width)
+        for row, part in zip(rows.flat, values, strict=True):
+            table[row] += part
+        return out
+    columns, step = np.arange(width), _CHUNK // width
+    for start in range(0, len(rows), step):
+        places = rows[start : start + step] * width + columns
+        np.add.at(flat, places.reshape(-1), values[start : start + step].reshape(-1))
+    return out
+
+
+def last_writes(shape: Shape, key: Key, size: int) -> NDArray[np.bool_]:
+    """Which of the `size` writes of `x[key] = value` stay. It broadcasts against `x[key]`."""
+    rows, leading = _rows(shape, key, size)
+    turns = np.arange(rows.size)
+    winners = np.empty(math.prod(shape[:leading]), np.intp)
+    winners[rows.reshape(-1)] = turns
+    stays: NDArray[np.bool_] = winners[rows] == turns.reshape(rows.shape)
+    return stays.reshape(rows.shape + (1,) * (len(shape) - leading))
+
+
+def _rows(shape: Shape, key: Key, size: int) -> tuple[NDArray[np.intp], int]:
+    """See an array as a table whose columns are the last axes, those that `key` takes whole.
+
+    Returns the rows that hold the `size` selected elements, and how many axes the rows span.
+    """
+    while key[-1] is ... or (type(key[-1]) is slice and key[-1] == slice(None)):
+        if key[-1] is not ... and any(entry is ... for entry in key):
+            break
+        key = key[:-1]
+    leading = len(shape) if any(entry is ... for entry in key) else sum(map(_axes_used, key))
+    grid = shape[:leading]
+    if leading == len(key) == 1:  # a lookup: negative rows count from the end, flat ones too
+        return key[0].astype(np.intp, copy=False), leading
+    if math.prod(shape) <= 4 * size:
+        return np.arange(math.prod(grid)).reshape(grid)[key], leading
+    picked = [np.broadcast_to(line, grid)[key] for line in np.indices(grid, sparse=True)]
+    return np.asarray(np.ravel_multi_index(picked, grid)), leading
+
+
+def _axes_used(entry: Any) -> int:
+    if type(entry) is np.ndarray and entry.dtype.kind == "b":
+        return int(entry.ndim)
+    return int(entry is not None)

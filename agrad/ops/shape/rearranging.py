@@ -1,0 +1,180 @@
+"""Repeating, reordering, inserting and deleting elements."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from agrad.graph.node import Shape
+from agrad.graph.value import plain
+from agrad.ops.indexing.keys import along
+from agrad.ops.indexing.subscripts import axis_or_flat, storable, with_item
+from agrad.ops.shape.diagonals import diag, diagflat, diagonal, tril, triu
+from agrad.ops.shape.windows import sliding_window_view
+from agrad.primitives.op import primitive
+from agrad.primitives.operands import Array, Axis, Operand, constant, operand
+from agrad.primitives.publishing import implements
+
+__all__ = [
+    "delete",
+    "diag",
+    "diagflat",
+    "diagonal",
+    "flip",
+    "fliplr",
+    "flipud",
+    "insert",
+    "repeat",
+    "resize",
+    "roll",
+    "rot90",
+    "sliding_window_view",
+    "tile",
+    "tril",
+    "trim_zeros",
+    "triu",
+]
+
+
+def _total(g: Array, axes: tuple[int, ...]) -> Array:
+    return g.sum(axis=axes, dtype=np.promote_types(g.dtype, np.float32))
+
+
+def _repeat_rule(g: Array, x_shape: Shape, count: int, axis: int) -> Array:
+    return _total(g.reshape(*x_shape[: axis + 1], count, *x_shape[axis + 1 :]), (axis + 1,))
+
+
+def _tile_rule(g: Array, x_shape: Shape, reps: Shape) -> Array:
+    lengths = (1,) * (g.ndim - len(x_shape)) + x_shape
+    pairs = zip((1,) * (g.ndim - len(reps)) + reps, lengths, strict=True)
+    copies = g.reshape([n for pair in pairs for n in pair])
+    return _total(copies, tuple(range(0, copies.ndim, 2))).reshape(x_shape)
+
+
+_repeat = primitive(
+    "repeat", lambda x, count, axis: x.repeat(count, axis), _repeat_rule, cost=2, holomorphic=False
+)
+_tile = primitive("tile", lambda x, reps: np.tile(x, reps), _tile_rule, cost=2, holomorphic=False)
+_roll: Callable[..., Array] = primitive(
+    "roll",
+    lambda x, shift, axis: np.roll(x, shift, axis),
+    lambda g, shift, axis: _roll(g, tuple(-n for n in shift), axis),
+    holomorphic=False,
+)
+_flip: Callable[..., Array] = primitive(
+    "flip",
+    lambda x, axes: np.flip(x, axes),
+    lambda g, axes: _flip(g, axes),
+    cost=0,
+    holomorphic=False,
+)
+
+
+def _integers(values: Any, what: str, convert: Any = operator.index) -> tuple[int, ...]:
+    return tuple(map(convert, np.atleast_1d(constant(values, what))))
+
+
+@implements(np.repeat)
+def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Array:
+    """Repeat each element, all as often or each by its own count."""
+    x, axis = axis_or_flat(a, axis)
+    counts = constant(repeats, "`repeats`")
+    if isinstance(counts, int | np.integer) and counts >= 0:
+        return _repeat(x, int(counts), axis)
+    return x[along(axis, np.arange(x.shape[axis]).repeat(counts))]
+
+
+@implements(np.tile)
+def tile(A: Operand, reps: Operand) -> Array:
+    """Repeat the whole array."""
+    return _tile(A, _integers(reps, "`reps`"))
+
+
+@implements(np.resize)
+def resize(a: Operand, new_shape: int | Sequence[int]) -> Array:
+    """Fill a new shape with the elements, repeated as needed."""
+    x, shape = operand(a).reshape(-1), _integers(new_shape, "`new_shape`")
+    if not (x.size and math.prod(shape)):
+        return with_item(np.zeros(shape, x.dtype).reshape(-1), slice(0), x[:0]).reshape(shape)
+    return x[np.resize(np.arange(x.size), shape)]
+
+
+@implements(np.roll)
+def roll(a: Operand, shift: Operand, axis: int | Sequence[int] | None = None) -> Array:
+    """Shift elements along axes, with those that fall off one end entering at the other."""
+    axes = None if axis is None else _integers(axis, "`axis`")
+    return _roll(a, _integers(shift, "`shift`", int), axes)
+
+
+@implements(np.flip)
+def flip(m: Operand, axis: Axis = None) -> Array:
+    """Reverse the order along axes."""
+    x = operand(m)
+    return _flip(x, None if axis is None else normalize_axis_tuple(axis, x.ndim))
+
+
+@implements(np.fliplr)
+def fliplr(m: Operand) -> Array:
+    """Reverse the order along the second axis."""
+    return flip(m, 1)
+
+
+@implements(np.flipud)
+def flipud(m: Operand) -> Array:
+    """Reverse the order along the first axis."""
+    return flip(m, 0)
+
+
+@implements(np.rot90)
+def rot90(m: Operand, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
+    """Rotate by quarter turns in the plane of two axes."""
+    x, turns = operand(m), operator.index(k) % 4
+    if len(axes) != 2:
+        raise ValueError(f"`axes` must name the two axes of a plane, not {axes}.")
+    first, second = normalize_axis_tuple(axes, x.ndim, "axes")
+    flipped = _flip(x, [(), (second,), (first, second), (first,)][turns])
+    return flipped.swapaxes(first, second) if turns % 2 else flipped
+
+
+@implements(np.delete)
+def delete(arr: Operand, obj: Operand | slice, axis: int | None = None) -> Array:
+    """Leave out the slices at given indices along an axis."""
+    x, axis = axis_or_flat(arr, axis)
+    return x[along(axis, np.delete(np.arange(x.shape[axis]), constant(obj, "`obj`")))]
+
+
+@implements(np.insert)
+def insert(arr: Operand, obj: Operand | slice, values: Operand, axis: int | None = None) -> Array:
+    """Insert values before given indices along an axis."""
+    x, axis = axis_or_flat(arr, axis)
+    new, where = storable(values, x.dtype), constant(obj, "`obj`")
+    old, marks = np.zeros(x.shape[axis], int), np.array(1)
+    count = len(np.insert(old, where, marks)) - len(old)
+    if count == 1:  # all the values go in at one place, so they decide how many slices are new
+        new = new.reshape((1,) * (x.ndim - new.ndim) + new.shape)
+        if not isinstance(where, slice) and not np.ndim(where):
+            new = np.moveaxis(new, 0, axis)
+        count = new.shape[axis]
+    # NumPy lays out the old slices, labelled 0, and the new ones, labelled 1, 2, 3...
+    labels = np.insert(old, where, np.arange(1, count + 1))
+    order = np.argsort(labels, kind="stable")
+    out = np.zeros((*x.shape[:axis], len(labels), *x.shape[axis + 1 :]), x.dtype)
+    out = with_item(out, along(axis, order[: len(old)]), x)
+    return with_item(out, along(axis, order[len(old) :]), new)
+
+
+@implements(np.trim_zeros)
+def trim_zeros(
+    filt: Operand, trim: Literal["fb", "f", "b", "bf"] = "fb", axis: Axis = None
+) -> Array:
+    """Remove leading and trailing zeros."""
+    x = operand(filt)
+    if not x.ndim:
+        return x
+    kept = np.trim_zeros(plain(x), trim, axis).shape
+    front = np.trim_zeros(plain(x), "f", axis).shape if "f" in trim.lower() else x.shape
+    starts = np.subtract(x.shape, front)
+    return x[tuple(slice(start, start + n) for start, n in zip(starts, kept, strict=True))]

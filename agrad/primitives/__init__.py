@@ -1,0 +1,1 @@
+"""The machinery under every op: declaring one, what it saves, recording, and interpreters."""

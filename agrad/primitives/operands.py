@@ -1,0 +1,103 @@
+"""What an op accepts: tensors, arrays, numbers, and lists that contain tensors."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agrad.errors import NotDifferentiableError
+from agrad.graph.value import Value, is_recorded, plain, wrap
+
+Operand: TypeAlias = Value | ArrayLike | list[Any] | tuple[Any, ...]
+Axis: TypeAlias = int | tuple[int, ...] | None
+# A tensor or a plain array. Code that must work on both, as every rule does, takes and gives this.
+Array: TypeAlias = Any
+
+NUMBERS = frozenset({float, int, bool, complex})  # NumPy lets these take the other operand's dtype
+
+
+def operand(x: Any) -> Array:
+    """`x` as a tensor if it is or contains one, and otherwise as an array of numbers."""
+    if isinstance(x, Value):
+        return x
+    if isinstance(x, list | tuple) and contains_tensor(x):
+        return np.stack([operand(item) for item in x])
+    return numeric_array(x)
+
+
+def numeric_array(x: Any) -> Any:
+    if type(x) is not np.ndarray:
+        if hasattr(x, "filled") and hasattr(x, "mask"):
+            raise TypeError(
+                "a masked array would lose its mask. Use array.filled(value), and np.where to "
+                "leave the masked entries out."
+            )
+        if hasattr(x, "__await__"):
+            raise TypeError(f"expected numbers, but got {x!r:.80}. Did you forget an `await`?")
+        x = np.asarray(x)
+    if x.dtype.kind not in "biufc":
+        raise TypeError(
+            f"tensors hold numbers, but this data has dtype {x.dtype}. Convert it first, as in "
+            "np.asarray(data, dtype=float)."
+        )
+    return x
+
+
+def contains_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
+    kinds = set(map(type, items))
+    if kinds <= NUMBERS:
+        return False
+    return any(
+        isinstance(item, Value) or (isinstance(item, list | tuple) and contains_tensor(item))
+        for item in items
+    )
+
+
+def constant(x: Any, what: str) -> Any:
+    """An argument that has no derivative here, with `plain` applied to its tensors.
+
+    Raises if one of them is being recorded, since its gradient would be lost.
+    """
+    if isinstance(x, list | tuple) and contains_tensor(x):
+        items = [constant(item, what) for item in x]
+        return items if isinstance(x, list) else tuple(items)
+    if is_recorded(x):
+        raise NotDifferentiableError(
+            f"agrad cannot differentiate with respect to {what}. Pass t.detach() to treat it as "
+            "a constant."
+        )
+    return plain(x)
+
+
+def holds_tensor(x: Any) -> bool:
+    return isinstance(x, Value) or (isinstance(x, list | tuple) and contains_tensor(x))
+
+
+def unwrapped(x: Any) -> Any:
+    """For the machinery: an argument of an op with arrays in place of its tensors."""
+    if isinstance(x, Value):
+        return x._array
+    if isinstance(x, list | tuple) and contains_tensor(x):
+        items = [unwrapped(item) for item in x]
+        return items if isinstance(x, list) else tuple(items)
+    return x
+
+
+def frozen(x: Any) -> Any:
+    """A setting or an index that its owner can no longer change."""
+    kind = type(x)
+    if kind is tuple or kind is list:
+        return x if set(map(type, x)) <= NUMBERS and kind is tuple else kind(map(frozen, x))
+    return x.copy(order="K") if isinstance(x, np.ndarray) else x
+
+
+def as_tensors(result: Any) -> Any:
+    """A public function's result, with every array in it turned into a tensor of its own."""
+    if isinstance(result, np.ndarray | np.generic):
+        return wrap(np.array(result))  # a copy: it may be a view of the caller's array
+    if isinstance(result, list | tuple):
+        items = map(as_tensors, result)
+        return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)
+    return result

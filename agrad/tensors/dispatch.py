@@ -1,0 +1,165 @@
+"""What happens when a NumPy function or ufunc is given a tensor."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from agrad.graph.kernels import load_module
+from agrad.graph.value import Result, Value, plain
+from agrad.ops.indexing.subscripts import with_item
+from agrad.ops.reductions.ufunc_methods import UFUNC_METHODS
+from agrad.ops.shape.reshaping import refuse_subok
+from agrad.primitives.operands import NUMBERS, operand
+from agrad.primitives.publishing import DISPATCH
+from agrad.tensors import outputs
+from agrad.tensors.fallback import CONSTANT, is_constant, on_arrays
+
+# These pass their keywords on, so one that is called `out` is not an output.
+_ANY_KEYWORDS = frozenset({np.apply_along_axis, np.savez, np.savez_compressed})
+
+
+class Dispatch(Value):
+    """NumPy's two override protocols."""
+
+    __slots__ = ()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs and (function := DISPATCH.get(ufunc)) is not None:
+            # A call without * stays inside the interpreter's loop, and is the quicker for it.
+            return function(inputs[0]) if len(inputs) == 1 else function(*inputs)
+        return _ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self, func: Any, types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if len(args) > 2 and (names := _from_out(func, len(args))):
+            kwargs = dict(zip(names, args[-len(names) :], strict=True), **kwargs)
+            args = args[: -len(names)]
+        if "out" in kwargs and func not in _ANY_KEYWORDS:
+            settings = dict(kwargs)
+            out = settings.pop("out")
+            if out is None:
+                return self.__array_function__(func, types, args, settings)
+            if not isinstance(out, Value):
+                return outputs.into_array(func, func.__name__, args, kwargs)
+            return outputs.into_tensor(
+                out, lambda: self.__array_function__(func, types, args, settings)
+            )
+        function = DISPATCH.get(func)
+        if function is not None:
+            return function(*args, **kwargs)
+        if func in outputs.WRITERS:
+            return outputs.write(func, args, kwargs)
+        return on_arrays(func, _name(func), args, kwargs, is_constant(func, args))
+
+
+def call(func: Callable[..., Any], /, *args: Any, **keywords: Any) -> Result:
+    """For a method: call a NumPy function on a tensor, with the keywords that are not None."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    result: Result = func(*args, **given)
+    return result
+
+
+@functools.cache
+def _from_out(func: Any, count: int) -> tuple[str, ...]:
+    """The names of those among `count` positional arguments that come from `out` on."""
+    try:
+        parameters = inspect.signature(func).parameters.values()
+    except ValueError:  # before NumPy 2.4, functions written in C have no signature
+        return ()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return tuple(names[names.index("out") : count]) if "out" in names else ()
+
+
+def _name(func: Any) -> str:
+    return f"{func.__module__}.{func.__name__}"
+
+
+def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    if method == "at":
+        return outputs.at(ufunc, *inputs)
+    targets = kwargs.get("out", ())
+    if any(isinstance(out, np.ndarray) for out in targets):
+        return outputs.into_array(ufunc, name, inputs, kwargs, method)
+    if len(targets) > 1:
+        raise TypeError(f"`{name}` cannot write several outputs into tensors. Leave out `out=`.")
+    if method == "__call__" and (targets or "where" in kwargs) and ufunc.nout == 1:
+        return _elementwise_into(ufunc, inputs, kwargs)
+    if targets:
+        del kwargs["out"]
+        return outputs.into_tensor(targets[0], lambda: _ufunc(ufunc, method, inputs, kwargs))
+
+    function = _our_function(ufunc, method)
+    if function is None:
+        harmless = is_constant(ufunc, inputs, method)
+        numpys = ufunc if method == "__call__" else getattr(ufunc, method)
+        return on_arrays(numpys, name, inputs, kwargs, harmless)
+    if method in ("__call__", "outer"):
+        return _with_keywords(ufunc, function, inputs, kwargs)
+    return function(*inputs, **kwargs)
+
+
+def _our_function(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
+    if method != "__call__":
+        return UFUNC_METHODS.get((ufunc, method))
+    if ufunc not in DISPATCH and ufunc not in CONSTANT and "scipy.special" in sys.modules:
+        load_module("agrad.ops.special.registry")
+    return DISPATCH.get(ufunc)
+
+
+def _with_keywords(
+    ufunc: np.ufunc, ours: Callable[..., Any], inputs: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Our ufuncs take `dtype`. The other keywords that all ufuncs share are dealt with here."""
+    settings = dict(kwargs)
+    refuse_subok(settings.pop("subok", True))
+    order = settings.pop("order", None) or "K"
+    for key in ("signature", "where"):
+        if settings.pop(key, True) is not True:
+            raise TypeError(
+                f"`{ufunc.__name__}` does not support `{key}=` here. Choose the type with dtype=, "
+                "and elements with np.where."
+            )
+    if (casting := settings.pop("casting", None)) is not None:
+        given = [type(x) if type(x) in (int, float, complex) else operand(x).dtype for x in inputs]
+        signature = (None,) * ufunc.nin + (settings.get("dtype"),) * ufunc.nout
+        ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature, casting=casting)
+    result = ours(*inputs, **settings)
+    if order == "K":
+        return result
+    return tuple(x.copy(order) for x in result) if ufunc.nout > 1 else result.copy(order)
+
+
+def _elementwise_into(ufunc: np.ufunc, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A call with `where=`, or with a tensor as `out=`."""
+    (out,), where = kwargs.pop("out", (None,)), kwargs.pop("where", True)
+    casting = kwargs.get("casting", "same_kind")
+    if where is True:
+        if out is None:
+            return _ufunc(ufunc, "__call__", inputs, kwargs)
+        return outputs.into_tensor(
+            out, lambda: _ufunc(ufunc, "__call__", inputs, kwargs), casting, not ufunc.signature
+        )
+    if ufunc.signature:
+        raise TypeError(f"`{ufunc.__name__}` is not elementwise, so it takes no `where=`.")
+
+    # Only the chosen elements are computed, so the others can neither warn nor give NaN.
+    mask = outputs.as_mask(where)
+    operands = [x if type(x) in NUMBERS else operand(x) for x in inputs]
+    shapes = [np.shape(plain(x)) for x in (mask, out, *operands)]
+    mask = np.broadcast_to(mask, np.broadcast_shapes(*shapes))
+    chosen = [x if type(x) in NUMBERS else np.broadcast_to(x, mask.shape)[mask] for x in operands]
+    values = _ufunc(ufunc, "__call__", tuple(chosen), kwargs)
+    if out is None:  # NumPy leaves the other elements as it finds them in memory
+        return with_item(np.zeros(mask.shape, values.dtype), mask, values)
+    if out.shape != mask.shape:
+        raise ValueError(f"`out` has shape {out.shape}, but the result {mask.shape}.")
+    outputs.check_cast(values.dtype, out.dtype, casting)
+    return outputs.update(out, lambda current: with_item(current, mask, values))

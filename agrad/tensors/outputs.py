@@ -1,0 +1,125 @@
+"""NumPy's ways to write into an argument: `out=`, `ufunc.at`, `np.copyto` and its relatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agrad.graph.value import Value, plain, wrap
+from agrad.ops.indexing.keys import as_key
+from agrad.ops.indexing.subscripts import scatter, storable, with_item
+from agrad.primitives.operands import NUMBERS, constant, operand
+from agrad.tensors.fallback import is_constant, on_arrays
+
+# The functions that place values in their first argument, with their parameters up to the values.
+WRITERS: dict[Any, tuple[str, ...]] = {
+    np.copyto: ("dst", "src"),
+    np.fill_diagonal: ("a", "val"),
+    np.place: ("arr", "mask", "vals"),
+    np.put: ("a", "ind", "v"),
+    np.put_along_axis: ("arr", "indices", "values"),
+    np.putmask: ("a", "mask", "values"),
+}
+
+
+def into_array(
+    func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "__call__"
+) -> Any:
+    """A call that writes into a plain array, which is fine unless a gradient would be lost."""
+    refusal = (
+        f"`{name}` would write a recorded tensor into a plain array, which cannot carry its "
+        "gradient. Write `a = a + t` instead of `a += t`, or make the array a tensor, with "
+        "ag.zeros(shape) or np.zeros_like(t). To drop the gradient on purpose, use t.detach()."
+    )
+    call = func if method == "__call__" else getattr(func, method)
+    return on_arrays(call, name, args, kwargs, is_constant(func, args, method), refusal)
+
+
+def into_tensor(
+    out: Any, compute: Callable[[], Any], casting: Any = "same_kind", broadcasts: bool = False
+) -> Any:
+    """Make `compute()` the value of `out`, as an in-place operator would."""
+
+    def fitted(current: Any) -> Any:
+        result = operand(compute())
+        check_cast(result.dtype, current.dtype, casting)
+        if broadcasts and result.shape != current.shape:
+            result = np.broadcast_to(result, current.shape)
+        if result.shape != current.shape:
+            raise ValueError(f"`out` has shape {current.shape}, but the result {result.shape}.")
+        return storable(result, current.dtype).astype(current.dtype)
+
+    return update(out, fitted)
+
+
+def update(target: Any, change: Callable[[Any], Any]) -> Any:
+    """Give a tensor the value `change(tensor)`. A slice changes its base, as under `+=`."""
+
+    def changed(current: Any, _: None) -> Any:
+        result = change(current)
+        return result if isinstance(result, Value) else wrap(result)
+
+    return target._update(changed, None)
+
+
+def check_cast(source: np.dtype[Any], target: np.dtype[Any], casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise TypeError(
+            f"cannot write {source} into {target} with casting={casting!r}. Use astype() first."
+        )
+
+
+def as_mask(where: Any) -> NDArray[np.bool_]:
+    mask = np.asarray(constant(where, "`where`"))
+    return mask.astype(bool, casting="safe" if hasattr(where, "dtype") else "unsafe")
+
+
+def write(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """One of the `WRITERS`."""
+    names, settings = WRITERS[func], dict(kwargs)
+    args += tuple(settings.pop(name) for name in names[len(args) :])
+    target, *places, given = args[: len(names)]
+    rest = args[len(names) :]
+    if not isinstance(target, Value):
+        into_array(func, func.__name__, args, settings)
+        return
+    dtype = target._array.dtype
+    values = storable(given, dtype)
+    if func is np.copyto:
+        casting = rest[0] if rest else settings.pop("casting", "same_kind")
+        rest = ("unsafe", *rest[1:]) if rest else ()
+        source = np.result_type(given, dtype) if type(given) in NUMBERS else values.dtype
+        check_cast(source, dtype, casting)
+
+    # NumPy writes each value's number instead of the value, which shows where that one goes.
+    sources = np.full(target._array.shape, -1)
+    numbers = np.arange(values.size).reshape(values.shape)
+    on_arrays(func, func.__name__, (sources, *places, numbers, *rest), settings, harmless=True)
+    written = sources >= 0
+    picked = values.reshape(-1)[sources[written]]
+    update(target, lambda current: with_item(current, written, picked))
+
+
+def at(ufunc: np.ufunc, target: Any, index: Any, *others: Any) -> None:
+    """`ufunc.at`. Only adding and subtracting are differentiable."""
+    name, key = f"{ufunc.__name__}.at", as_key(index)
+    if not isinstance(target, Value):
+        into_array(ufunc, name, (target, key, *others), {}, "at")
+        return
+
+    def accumulated(current: Any) -> Any:
+        if ufunc in (np.add, np.subtract) and current.dtype.kind in "fc":
+            values = storable(others[0], current.dtype)
+            check_cast(values.dtype, current.dtype, "same_kind")
+            # Repeats are added up first, which booleans and small integers could not hold.
+            values = values.astype(np.result_type(values.dtype, current.dtype), copy=False)
+            values = np.broadcast_to(values, plain(current)[key].shape)
+            return ufunc(current, scatter(values, current.shape, key)).astype(current.dtype)
+        result = on_arrays(np.array, name, (current,), {})
+        on_arrays(ufunc.at, name, (result, key, *others), {})
+        return result
+
+    update(target, accumulated)

@@ -1,0 +1,120 @@
+"""ndarray's attributes, and its methods that change the shape or the dtype."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from agrad.graph.node import Shape
+from agrad.graph.scalars import as_buffer, of_same_kind
+from agrad.graph.value import Result, Value
+from agrad.ops.shape import creating, reshaping
+from agrad.ops.shape.joining import Casting
+from agrad.ops.shape.reshaping import Order
+from agrad.primitives.operands import Axis
+
+
+class ShapeMethods(Value):
+    """Shapes, axes and dtypes."""
+
+    __slots__ = ()
+
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis."""
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        return self._array.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._array.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._array.size
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in one element."""
+        return self._array.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes in all elements."""
+        return self._array.nbytes
+
+    @property
+    def device(self) -> Literal["cpu"]:
+        """Always "cpu"."""
+        return "cpu"
+
+    @property
+    def T(self) -> Result:
+        """The tensor with its axes reversed."""
+        return reshaping.transpose(self)
+
+    @property
+    def mT(self) -> Result:
+        """The tensor with its last two axes exchanged."""
+        return reshaping.matrix_transpose(self)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def astype(
+        self,
+        dtype: DTypeLike,
+        order: Order = "K",
+        casting: Casting = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Result:
+        """Cast to `dtype`. Integers and booleans have no gradient."""
+        reshaping.refuse_subok(subok)
+        data = self._array
+        if not copy and data.dtype == dtype and data.astype(dtype, order, copy=False) is data:
+            return cast("Result", self)
+        return of_same_kind(cast("Result", creating.cast(self, dtype, order, casting)), self)
+
+    def copy(self, order: Order = "C") -> Result:
+        """The same values, to be changed on their own. The gradient flows back to this tensor."""
+        return of_same_kind(cast("Result", creating.duplicate(self, order)), self)
+
+    def reshape(
+        self,
+        shape: Any,
+        /,
+        *more: int,
+        order: Literal["C", "F", "A"] = "C",
+        copy: bool | None = None,
+    ) -> Result:
+        """The same elements in a new shape, given as a tuple or as several integers."""
+        return reshaping.reshape(self, (shape, *more) if more else shape, order, copy=copy)
+
+    def ravel(self, order: Order = "C") -> Result:
+        """The elements along one axis."""
+        return reshaping.ravel(self, order)
+
+    def flatten(self, order: Order = "C") -> Result:
+        """A copy of the elements along one axis."""
+        return as_buffer(reshaping.ravel(self, order))  # arrays are never written: no copy
+
+    def squeeze(self, axis: Axis = None) -> Result:
+        """Remove axes of length 1."""
+        return reshaping.squeeze(self, axis)
+
+    def transpose(self, *axes: Any) -> Result:
+        """Permute the axes, given as a tuple or as several integers, or reverse them."""
+        return reshaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Result:
+        """Exchange two axes."""
+        return reshaping.swapaxes(self, axis1, axis2)
