@@ -34,8 +34,8 @@ from agrad.ops.elementwise.complex_numbers import *
 from agrad.ops.elementwise.exponential import *
 from agrad.ops.elementwise.selecting import *
 from agrad.ops.elementwise.trigonometry import *
+from agrad.ops.indexing.picking import *
 from agrad.ops.indexing.sorting import *
-from agrad.ops.indexing.subscripts import *
 from agrad.ops.linalg.einsum import *
 from agrad.ops.linalg.products import *
 from agrad.ops.reductions.basic import *

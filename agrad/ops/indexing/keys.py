@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from agrad.graph.node import Shape
 from agrad.graph.value import Value
-from agrad.primitives.operands import constant
+from agrad.primitives.operands import constant, holds_tensor, operand
 
 Key = tuple[Any, ...]
 
@@ -20,7 +20,10 @@ _CHUNK = 2**16  # elements per np.add.at, which holds the GIL: a fraction of a m
 
 
 def as_key(index: Any) -> Key:
-    """An index as a tuple of integers, slices of integers, None, `...` and plain arrays."""
+    """An index as a tuple of integers, slices of integers, None, `...` and arrays.
+
+    The arrays are plain, except that a followed tensor stays a tensor. See Note [Interpreters].
+    """
     if isinstance(index, tuple):
         return tuple(map(_entry, index))
     return (_entry(index),)
@@ -39,7 +42,10 @@ def _entry(index: Any) -> Any:
         if kind is not bool and hasattr(kind, "__index__") and not hasattr(kind, "__len__"):
             return operator.index(index)
         sequence = not isinstance(index, Value | np.ndarray)
-        index = np.asarray(constant(index, "an index"))
+        index = constant(index, "an index")
+        if holds_tensor(index):
+            return operand(index).copy("C")
+        index = np.asarray(index)
         if sequence and not index.size:
             return index.astype(np.intp)
     # NumPy visits an index in memory order, which decides which of several writes is the last.
@@ -54,8 +60,13 @@ def is_basic(key: Key) -> bool:
 def may_repeat(key: Key) -> bool:
     """Whether the key could name one place twice."""
     return any(
-        type(entry) is np.ndarray and entry.dtype.kind != "b" and entry.size > 1 for entry in key
+        type(entry) not in _BASIC and entry.dtype.kind != "b" and entry.size > 1 for entry in key
     )
+
+
+def is_followed_mask(entry: Any) -> bool:
+    """Whether this entry of a key makes the shape of the selection depend on followed values."""
+    return isinstance(entry, Value) and entry._array.dtype == bool
 
 
 def along(axis: int, index: Any) -> Key:

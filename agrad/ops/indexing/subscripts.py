@@ -1,25 +1,22 @@
 """Reading and writing elements by index."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph import costs
 from agrad.graph.node import Shape
-from agrad.graph.value import Value, is_recorded, plain
+from agrad.graph.value import Value, is_recorded
 from agrad.ops.indexing.keys import Key as Key
-from agrad.ops.indexing.keys import add_at, along, last_writes, may_repeat
+from agrad.ops.indexing.keys import add_at, is_followed_mask, last_writes, may_repeat
 from agrad.ops.indexing.keys import as_key as as_key
 from agrad.ops.indexing.keys import is_basic as is_basic
+from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import primitive
-from agrad.primitives.operands import NUMBERS, Array, Operand, constant, operand
-from agrad.primitives.publishing import implements
+from agrad.primitives.operands import NUMBERS, Array, Operand, operand
 from agrad.primitives.views import view
-
-__all__ = ["choose", "compress", "extract", "take", "take_along_axis"]
 
 _INDEXED = 5  # cheap passes that reaching an element through an index array is worth
 
@@ -31,10 +28,17 @@ def _put_forward(x: Any, value: Any, key: Key) -> Any:
     return out
 
 
+_last_writes = ConstantOp(
+    "last_writes",
+    last_writes,
+    forward_cost=lambda shape, key, size: _INDEXED * size * costs.ELEMENT,
+)
+
+
 def _put_value_rule(g: Array, value_shape: Shape, key: Key) -> Array:
     part = g[key]
     if part.size and may_repeat(key):
-        part = np.where(last_writes(g.shape, key, part.size), part, 0)
+        part = np.where(_last_writes(g.shape, key, part.size), part, 0)
     extra = len(value_shape) - part.ndim  # NumPy drops a value's leading axes of length 1
     return part.reshape((1,) * extra + part.shape) if extra > 0 else part
 
@@ -51,14 +55,12 @@ def _slice_rule(g: Array, x_shape: Shape, key: Key) -> Array:
 
 _slice = view("getitem", lambda x, key: x[key], _slice_rule, cost=1, keyed=True)
 _unslice = primitive("scatter", _unslice_forward, lambda g, key: g[key], cost=0, holomorphic=False)
-_gather = primitive(
+gather = primitive(
     "getitem",
     lambda x, key: x[key],
     lambda g, x_shape, key: scatter(g, x_shape, key),
     cost=lambda x, out: (x.size + _INDEXED * out.size) * costs.ELEMENT,
-    shape_from_values=lambda x, key: any(
-        isinstance(k, Value) and k._array.dtype == bool for k in key
-    ),
+    shape_from_values=lambda x, key: any(map(is_followed_mask, key)),
     holomorphic=False,
 )
 # scatter(values, shape, key) is the transpose of `x[key]`: zeros, with `values` added at `key`.
@@ -88,7 +90,7 @@ def getitem(x: Array, index: Any) -> Array:
     if type(index) is int:
         return _slice(x, (index,))
     key = as_key(index)
-    return _slice(x, key) if is_basic(key) else _gather(x, key)
+    return _slice(x, key) if is_basic(key) else gather(x, key)
 
 
 def with_item(x: Array, index: Any, value: Operand) -> Array:
@@ -107,69 +109,3 @@ def storable(value: Operand, dtype: np.dtype[Any]) -> Array:
             "Give it a float dtype, or write t.detach()."
         )
     return value
-
-
-def axis_or_flat(a: Operand, axis: int | None) -> tuple[Array, int]:
-    """An operand and an axis that is not negative. With no axis, the operand is flattened."""
-    x = operand(a)
-    if axis is None or not x.ndim:
-        x, axis = x.reshape(-1), axis or 0
-    return x, normalize_axis_index(axis, x.ndim)
-
-
-@implements(np.take)
-def take(
-    a: Operand,
-    indices: Operand,
-    axis: int | None = None,
-    *,
-    mode: Literal["raise", "wrap", "clip"] = "raise",
-) -> Array:
-    """Pick elements along an axis. Those picked more than once add up their gradients."""
-    x, axis = axis_or_flat(a, axis)
-    places = np.arange(x.shape[axis]).take(constant(indices, "`indices`"), mode=mode)
-    return _gather(x, along(axis, np.asarray(places)))
-
-
-@implements(np.take_along_axis)
-def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Array:
-    """Pick elements from each line along an axis, by that line's own indices."""
-    x, axis = axis_or_flat(arr, axis)
-    places = np.asarray(constant(indices, "`indices`"), order="C")
-    if places.dtype.kind not in "iu":
-        raise IndexError(f"`indices` must be integers, not {places.dtype}.")
-    if places.ndim != x.ndim:
-        raise ValueError(
-            f"`indices` has {places.ndim} axes and `arr` has {x.ndim}, but they must have as many. "
-            "Pass keepdims=True to argmax, or add the axis with np.expand_dims."
-        )
-    key = list(np.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True))
-    key[axis] = places
-    return _gather(x, tuple(key))
-
-
-@implements(np.choose)
-def choose(
-    a: Operand, choices: Iterable[Operand], *, mode: Literal["raise", "wrap", "clip"] = "raise"
-) -> Array:
-    """Take each element from the choice that `a` names."""
-    given: list[Any] = [x if type(x) in NUMBERS else operand(x) for x in choices]
-    dtype = np.result_type(*map(plain, given))
-    which = np.choose(constant(a, "`a`"), np.arange(len(given)), mode=mode)
-    which, *options = np.broadcast_arrays(which, *map(operand, given))
-    stacked = np.stack(options, dtype=dtype, casting="unsafe")
-    return _gather(stacked, as_key((which, *np.indices(which.shape, sparse=True))))
-
-
-@implements(np.compress)
-def compress(condition: Operand, a: Operand, axis: int | None = None) -> Array:
-    """Keep the slices along an axis where a 1-D condition holds."""
-    x, axis = axis_or_flat(a, axis)
-    places = np.arange(x.shape[axis]).compress(plain(operand(condition)))
-    return _gather(x, along(axis, places))
-
-
-@implements(np.extract)
-def extract(condition: Operand, arr: Operand) -> Array:
-    """The elements where a condition holds, flattened."""
-    return _gather(operand(arr).reshape(-1), (np.flatnonzero(plain(operand(condition))),))

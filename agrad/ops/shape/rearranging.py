@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from agrad.graph.node import Shape
 from agrad.graph.value import plain
 from agrad.ops.indexing.keys import along
-from agrad.ops.indexing.subscripts import axis_or_flat, storable, with_item
+from agrad.ops.indexing.picking import axis_or_flat
+from agrad.ops.indexing.subscripts import storable, with_item
 from agrad.ops.shape.diagonals import diag, diagflat, diagonal, tril, triu
 from agrad.ops.shape.windows import sliding_window_view
 from agrad.primitives.op import primitive

@@ -1,0 +1,81 @@
+"""Picking elements by an array of indices or a condition."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from agrad.graph.value import plain
+from agrad.ops.indexing.keys import along, as_key
+from agrad.ops.indexing.subscripts import gather
+from agrad.primitives.operands import NUMBERS, Array, Operand, constant, operand
+from agrad.primitives.publishing import implements
+
+__all__ = ["choose", "compress", "extract", "take", "take_along_axis"]
+
+
+def axis_or_flat(a: Operand, axis: int | None) -> tuple[Array, int]:
+    """An operand and an axis that is not negative. With no axis, the operand is flattened."""
+    x = operand(a)
+    if axis is None or not x.ndim:
+        x, axis = x.reshape(-1), axis or 0
+    return x, normalize_axis_index(axis, x.ndim)
+
+
+@implements(np.take)
+def take(
+    a: Operand,
+    indices: Operand,
+    axis: int | None = None,
+    *,
+    mode: Literal["raise", "wrap", "clip"] = "raise",
+) -> Array:
+    """Pick elements along an axis. Those picked more than once add up their gradients."""
+    x, axis = axis_or_flat(a, axis)
+    places = np.arange(x.shape[axis]).take(constant(indices, "`indices`"), mode=mode)
+    return gather(x, along(axis, np.asarray(places)))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Array:
+    """Pick elements from each line along an axis, by that line's own indices."""
+    x, axis = axis_or_flat(arr, axis)
+    places = np.asarray(constant(indices, "`indices`"), order="C")
+    if places.dtype.kind not in "iu":
+        raise IndexError(f"`indices` must be integers, not {places.dtype}.")
+    if places.ndim != x.ndim:
+        raise ValueError(
+            f"`indices` has {places.ndim} axes and `arr` has {x.ndim}, but they must have as many. "
+            "Pass keepdims=True to argmax, or add the axis with np.expand_dims."
+        )
+    key = list(np.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True))
+    key[axis] = places
+    return gather(x, tuple(key))
+
+
+@implements(np.choose)
+def choose(
+    a: Operand, choices: Iterable[Operand], *, mode: Literal["raise", "wrap", "clip"] = "raise"
+) -> Array:
+    """Take each element from the choice that `a` names."""
+    given: list[Any] = [x if type(x) in NUMBERS else operand(x) for x in choices]
+    dtype = np.result_type(*map(plain, given))
+    which = np.choose(constant(a, "`a`"), np.arange(len(given)), mode=mode)
+    which, *options = np.broadcast_arrays(which, *map(operand, given))
+    stacked = np.stack(options, dtype=dtype, casting="unsafe")
+    return gather(stacked, as_key((which, *np.indices(which.shape, sparse=True))))
+
+
+@implements(np.compress)
+def compress(condition: Operand, a: Operand, axis: int | None = None) -> Array:
+    """Keep the slices along an axis where a 1-D condition holds."""
+    x, axis = axis_or_flat(a, axis)
+    places = np.arange(x.shape[axis]).compress(plain(operand(condition)))
+    return gather(x, along(axis, places))
+
+
+@implements(np.extract)
+def extract(condition: Operand, arr: Operand) -> Array:
+    """The elements where a condition holds, flattened."""
+    return gather(operand(arr).reshape(-1), (np.flatnonzero(plain(operand(condition))),))
