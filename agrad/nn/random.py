@@ -15,6 +15,7 @@ import numpy as np
 from agrad import Tensor
 from agrad.autograd.threads import BEFORE_THREAD
 from agrad.forks import GRAPH_LOCK
+from agrad.graph.interpreter import unrepeatable
 
 
 class _Stream(NamedTuple):
@@ -46,6 +47,12 @@ def generator() -> np.random.Generator:
     Siblings are numbered in the order in which they first ask. `ag.to_thread` asks for its
     task, and its function draws from that task's generator.
     """
+    unrepeatable("draws from nn.generator()")
+    return task_generator()
+
+
+def task_generator() -> np.random.Generator:
+    """`generator()` for agrad's own draws, which are ops that `jit` can replay."""
     stream, task = _STREAM.get(), _current_task()
     if stream is None:
         return _own(np.random.default_rng())
@@ -79,7 +86,7 @@ def set_rng_state(state: Tensor) -> None:
 
 def _claim() -> None:
     if _STREAM.get() is not None:
-        generator()
+        task_generator()
 
 
 BEFORE_THREAD.append(_claim)
