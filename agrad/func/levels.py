@@ -18,9 +18,10 @@ from agrad.autograd.calls import grad, grad_sync
 from agrad.errors import GradientShapeError
 from agrad.func import trees
 from agrad.graph import costs
+from agrad.graph.interpreter import is_tracing
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node, Rules
-from agrad.graph.value import alias, as_value, wrap
+from agrad.graph.value import alias, array_of, as_value, wrap
 from agrad.modes import is_grad_enabled
 from agrad.tensors.core import Tensor
 
@@ -35,7 +36,7 @@ class _Entrance(Node):
     __slots__ = ("linked", "running")
 
     def __init__(self, source: Tensor) -> None:
-        node, data = source._node, source._array
+        node, data = source._node, array_of(source)
         parent = node or Version(Leaf(data))  # every path of a graph has to end in a leaf
         super().__init__(_ARGUMENT, (parent,), (), data.shape, data.dtype, costs.NODE)
         self.linked = node is not None
@@ -50,9 +51,9 @@ class Level:
         self.variables: list[Tensor] = []
         for value in values:
             if value.dtype.kind not in "fc":
-                value = wrap(value._array.astype(np.float64))
+                value = value.astype(np.float64)
             self._entrances.append(_Entrance(value))
-            self.variables.append(wrap(value._array, self._entrances[-1]))
+            self.variables.append(wrap(array_of(value), self._entrances[-1]))
 
     def close(self) -> None:
         for entrance in self._entrances:
@@ -120,7 +121,9 @@ def release(tensor: Tensor, recorded: bool, as_tensor: bool) -> Any:
     """A result as the caller gets it: still recorded, a constant tensor, or an array to keep."""
     if recorded:
         return as_value(tensor)
-    return tensor.detach() if as_tensor else np.array(tensor._array)[()]
+    if as_tensor or is_tracing():  # an array would hide the value from `jit` and `vmap`
+        return tensor.detach()
+    return np.array(array_of(tensor))[()]
 
 
 class _Request(NamedTuple):

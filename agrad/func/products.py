@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from agrad.errors import NotDifferentiableError
 from agrad.func.levels import Level, Steps, pull
 from agrad.graph.node import Node
 from agrad.graph.value import wrap
+from agrad.primitives.constant_op import ConstantOp
 from agrad.tensors.core import Tensor
+
+Arrays: TypeAlias = Sequence[NDArray[Any]]
 
 _AGREEMENT = 1e-4  # relative: a Function on float64 may well compute in float32
 _ROUNDINGS = 100  # how many roundings of its largest term a result that should be zero may hold
@@ -30,15 +34,11 @@ def push(
     ) as seeds:
         grads = yield from pull(outputs, seeds.variables, inputs, record=True)
     pushed = yield from pull(grads, tangents, seeds.variables, record)
-    cut = any(not grad.requires_grad and grad._array.any() for grad in grads)
-    if cut or not _is_transpose(
-        _between(outputs, inputs), seeds.variables, grads, tangents, pushed
-    ):
-        raise NotDifferentiableError(
-            "jvp differentiates the backward pass, and a hook or a Function.backward cut that from "
-            "its graph, or is not linear in `grad`. Compute its result from `grad` with np.* "
-            "functions, without .numpy(), .detach() or clipping. Or use vjp or jacobian."
-        )
+    nodes = _between(outputs, inputs)
+    if any(node.extras is not None for node in nodes):  # only user code can break it
+        eps = max(float(np.finfo(node.dtype).eps) for node in nodes if node.dtype is not None)
+        off_graph = [grad for grad in grads if not grad.requires_grad]
+        _check_transpose(seeds.variables, grads, list(tangents), pushed, off_graph, eps)
     return pushed
 
 
@@ -53,28 +53,31 @@ def _between(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> set[Node]:
     return found
 
 
-def _is_transpose(
-    nodes: set[Node],
-    seeds: Sequence[Tensor],
-    grads: Sequence[Tensor],
-    tangents: Sequence[Tensor],
-    pushed: Sequence[Tensor],
+def _require_transpose(
+    seeds: Arrays, grads: Arrays, tangents: Arrays, pushed: Arrays, off_graph: Arrays, eps: float
 ) -> bool:
-    """Whether `(seed @ J) @ tangent` equals `seed @ (J @ tangent)`. Only user code breaks that."""
-    if all(node.extras is None for node in nodes):
-        return True
-    eps = max(float(np.finfo(node.dtype).eps) for node in nodes if node.dtype is not None)
+    """Raise unless `(seed @ J) @ tangent` equals `seed @ (J @ tangent)`."""
     with np.errstate(all="ignore"):
         seed, tangent = _flat(seeds), _flat(tangents)
         terms = np.concatenate([_flat(grads).conj() * tangent, -seed.conj() * _flat(pushed)]).real
         # A derivative that cancels to zero leaves only rounding, which the second part allows for.
         allowed = max(eps**0.5, _AGREEMENT) * np.linalg.norm(terms)
         allowed += _ROUNDINGS * eps * np.linalg.norm(seed) * np.abs(tangent).max(initial=0)
-        return not abs(terms.sum()) > allowed  # infinities and NaNs prove nothing
+        differs = abs(terms.sum()) > allowed  # infinities and NaNs prove nothing
+    if differs or _flat(off_graph).any():
+        raise NotDifferentiableError(
+            "jvp differentiates the backward pass, and a hook or a Function.backward cut that from "
+            "its graph, or is not linear in `grad`. Compute its result from `grad` with np.* "
+            "functions, without .numpy(), .detach() or clipping. Or use vjp or jacobian."
+        )
+    return True
 
 
-def _flat(tensors: Sequence[Tensor]) -> Any:
-    return np.concatenate([np.empty(0), *(tensor._array.ravel() for tensor in tensors)])
+_check_transpose = ConstantOp("check_transpose", _require_transpose)
+
+
+def _flat(arrays: Arrays) -> Any:
+    return np.concatenate([np.empty(0), *(array.ravel() for array in arrays)])
 
 
 def jacobians(output: Tensor, inputs: Sequence[Tensor], record: bool) -> Steps[list[Tensor]]:
@@ -103,7 +106,11 @@ def _rows(
 def _complex_jacobian(of_real_part: Any, of_imaginary_part: Any) -> Any:
     if of_real_part.dtype.kind != "c":
         return of_real_part + 1j * of_imaginary_part
-    first, second = of_real_part._array, of_imaginary_part._array
+    _check_holomorphic(of_real_part, of_imaginary_part)
+    return np.conjugate(of_real_part)
+
+
+def _require_holomorphic(first: Any, second: Any) -> bool:
     finite = np.isfinite(first) & np.isfinite(second)
     first, second = first[finite], second[finite]
     eps, size = np.finfo(first.dtype).eps, np.abs(first)
@@ -114,4 +121,7 @@ def _complex_jacobian(of_real_part: Any, of_imaginary_part: Any) -> Any:
             "its derivative. Use jvp, vjp or hvp, or pass the real and imaginary parts as two real "
             "arguments."
         )
-    return np.conjugate(of_real_part)
+    return True
+
+
+_check_holomorphic = ConstantOp("check_holomorphic", _require_holomorphic)

@@ -6,17 +6,17 @@ import functools
 import inspect
 import operator
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from agrad.func import trees
 from agrad.func.levels import Level, Steps, drive, drive_sync, must_record, release, snapshot
+from agrad.func.wrappers import is_async, named
 from agrad.graph.value import as_value
 from agrad.modes import enable_grad
 from agrad.tensors.core import Tensor
 
-T = TypeVar("T")
 Argnums: TypeAlias = int | Sequence[int]
 
 
@@ -119,36 +119,6 @@ class Run:
         if self._has_aux:
             return (*results, self._aux)
         return results[0] if len(results) == 1 else results
-
-
-def is_async(fun: Callable[..., Any]) -> bool:
-    while isinstance(fun, functools.partial):
-        fun = fun.func
-    return inspect.iscoroutinefunction(fun) or inspect.iscoroutinefunction(type(fun).__call__)
-
-
-def transformed(name: str, fun: Callable[..., Any], call: Callable[..., Any]) -> Callable[..., Any]:
-    """`call`, named after `fun`, and as an `async def` if that is one."""
-
-    async def awaited(*args: Any, **kwargs: Any) -> Any:
-        return await call(*args, **kwargs)
-
-    return named(awaited if is_async(fun) else call, name, fun)
-
-
-def named(made: T, name: str, fun: Callable[..., Any]) -> T:
-    """Name a function or a coroutine as in `grad(loss)`, for Python's "never awaited" warning."""
-    label = f"{name}({getattr(fun, '__name__', type(fun).__name__)})"
-    made.__name__ = made.__qualname__ = label  # type: ignore[attr-defined]
-    return made
-
-
-def check_function(name: str, fun: Any) -> None:
-    if not callable(fun):
-        raise TypeError(
-            f"ag.func.{name} takes a function, not {type(fun).__name__}. To differentiate a "
-            "tensor that is already computed, use ag.grad(outputs, inputs)."
-        )
 
 
 def checked_argnums(name: str, argnums: Any) -> Argnums:

@@ -9,7 +9,8 @@ from agrad.errors import GradientShapeError
 from agrad.func import trees
 from agrad.func.levels import Steps, directions, drive, drive_sync, must_record, pull, release
 from agrad.func.products import jacobians, push
-from agrad.func.runs import Argnums, Run, check_function, checked_argnums, named, transformed
+from agrad.func.runs import Argnums, Run, checked_argnums
+from agrad.func.wrappers import check_function, named, transformed
 from agrad.tensors.core import Tensor
 
 
@@ -31,7 +32,7 @@ def grad(
         _, gradient = yield from _value_and_gradient(run)
         return run.with_aux(gradient)
 
-    return _transform("grad", fun, argnums, has_aux, finish)
+    return _transform(grad, fun, argnums, has_aux, finish)
 
 
 def value_and_grad(
@@ -49,7 +50,7 @@ def value_and_grad(
         value, gradient = yield from _value_and_gradient(run)
         return run.with_aux(value), gradient
 
-    return _transform("value_and_grad", fun, argnums, has_aux, finish)
+    return _transform(value_and_grad, fun, argnums, has_aux, finish)
 
 
 def jacobian(
@@ -64,7 +65,7 @@ def jacobian(
     array([[4., 0.],
            [3., 2.]])
     """
-    return _transform("jacobian", fun, argnums, has_aux, _jacobian)
+    return _transform(jacobian, fun, argnums, has_aux, _jacobian)
 
 
 def hessian(
@@ -76,8 +77,8 @@ def hessian(
     array([[6., 4.],
            [4., 0.]])
     """
-    first = _transform("hessian", fun, argnums, has_aux, _jacobian)
-    return _transform("hessian", fun, argnums, has_aux, _jacobian, runs=first)
+    first = _transform(hessian, fun, argnums, has_aux, _jacobian)
+    return _transform(hessian, fun, argnums, has_aux, _jacobian, runs=first)
 
 
 def hvp(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -111,7 +112,7 @@ def hvp(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) ->
 
         return run.through("hvp", gradient, finish)
 
-    return transformed("hvp", fun, call)
+    return transformed(hvp, fun, (numbers, has_aux), call)
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
@@ -182,7 +183,7 @@ def jvp(
 
 
 def _transform(
-    name: str,
+    transform: Callable[..., Any],
     fun: Callable[..., Any],
     argnums: Argnums,
     has_aux: bool,
@@ -190,13 +191,14 @@ def _transform(
     runs: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """A transform of `fun`, which calls `runs` in its place if that is given."""
+    name = transform.__name__
     check_function(name, fun)
     numbers = checked_argnums(name, argnums)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return Run(args, kwargs, numbers, has_aux).through(name, runs or fun, finish)
 
-    return transformed(name, fun, call)
+    return transformed(transform, fun, (numbers, has_aux), call)
 
 
 def _value_and_gradient(run: Run) -> Steps[tuple[Any, Any]]:
