@@ -1,5 +1,6 @@
 """Transforms that turn a function on arrays, plain or async, into its derivative."""
 
+from agrad.func.batching.mapping import vmap
 from agrad.func.transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 
-__all__ = ["grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"]
+__all__ = ["grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp", "vmap"]

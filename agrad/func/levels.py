@@ -30,7 +30,7 @@ T = TypeVar("T")
 _ARGUMENT = Rules("argument", (lambda grad, saved: grad,))
 
 
-class _Entrance(Node):
+class Entrance(Node):
     """Where one array enters a level. It is no leaf, so the function may assign into it."""
 
     __slots__ = ("linked", "running")
@@ -47,12 +47,12 @@ class Level:
     """The variables of one run. Until `close`, they belong to an enclosing level for others."""
 
     def __init__(self, values: Iterable[Tensor]) -> None:
-        self._entrances: list[_Entrance] = []
+        self._entrances: list[Entrance] = []
         self.variables: list[Tensor] = []
         for value in values:
             if value.dtype.kind not in "fc":
                 value = value.astype(np.float64)
-            self._entrances.append(_Entrance(value))
+            self._entrances.append(Entrance(value))
             self.variables.append(wrap(array_of(value), self._entrances[-1]))
 
     def close(self) -> None:
@@ -72,7 +72,7 @@ def must_record(tensors: Iterable[Tensor]) -> bool:
             if node in seen:
                 continue
             seen.add(node)
-        if type(node) is _Entrance:
+        if type(node) is Entrance:
             if node.running:
                 return True
             if not node.linked:

@@ -62,8 +62,10 @@ class Node:
         "saved",
         "second",
         "shape",
+        "stacked",
         "uses",
     )
+    stacked: Any  # only set under `vmap`: see Note [Two graphs]
 
     def __init__(
         self,

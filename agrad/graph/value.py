@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from agrad.graph.batched import Batched
 from agrad.graph.node import Node, Rules
 from agrad.modes import MODE
 
@@ -42,7 +43,9 @@ class Value:
 def wrap(array: Any, node: Node | None = None) -> Result:
     """A tensor around an array that nobody will write."""
     tensor = _new(Value.result_type)
-    tensor._array = array if type(array) is np.ndarray else np.asarray(array)
+    if type(array) is not np.ndarray and type(array) is not Batched:
+        array = np.asarray(array)
+    tensor._array = array
     tensor._node = node
     return tensor
 

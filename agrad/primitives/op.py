@@ -62,6 +62,7 @@ class Op:
         variadic: bool = False,
         stash: bool = False,
         shape_from_values: Callable[..., bool] | bool = False,
+        batch: Callable[..., Any] | None = None,
     ) -> None:
         self.name = name
         self.forward = forward
@@ -69,10 +70,11 @@ class Op:
         self.elementwise = elementwise
         self.variadic = variadic
         self.has_stash = stash
+        self.batch = batch
         self._rules = rules
         self._shape_from_values = shape_from_values
-        names = layouts.parameters(forward) if arguments is None else arguments
-        self._sources = [*names, "out", "stash"]
+        self.arguments = layouts.parameters(forward) if arguments is None else arguments
+        self._sources = [*self.arguments, "out", "stash"]
         self._needs = [rule and layouts.parameters(rule)[1 + variadic :] for rule in rules]
         self._holomorphic = holomorphic
         self._repair = elementwise and not finite
@@ -314,5 +316,7 @@ def primitive(
             it runs on tensors, and must then compute from the operands.
         shape_from_values: The output's shape depends on values, so that no transform can follow
             the op. It may be a function of the arguments.
+        batch: How `vmap` computes all its examples at once. Without it, an op that is not
+            elementwise runs in a loop. See Note [Batching rules].
     """
     return Op(name, forward, rules, **options)

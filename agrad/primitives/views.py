@@ -28,13 +28,22 @@ def view(
     *,
     cost: float,
     keyed: bool = False,
+    batch: Callable[..., Any] | None = None,
 ) -> Callable[[Any, Any], Array]:
     """Declare an op of `x` and one setting, as `primitive` would.
 
     The rule may name `x_shape` and the setting, which must then be immutable. With `keyed`, the
     setting is an index, through which in-place arithmetic on the view reaches `x`.
     """
-    op = Op(name, forward, [rule], cost=cost, forward_cost=lambda x, setting: 0, holomorphic=False)
+    op = Op(
+        name,
+        forward,
+        [rule],
+        cost=cost,
+        forward_cost=lambda x, setting: 0,
+        holomorphic=False,
+        batch=batch,
+    )
     layout = op.layout((0,), False)
     needs_setting, needs_shape = len(layout.values), len(layout.shapes)
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
