@@ -1,6 +1,7 @@
 """Autodiff for NumPy whose backward pass is awaited."""
 
 import typing as _typing
+from inspect import ismodule as _is_module
 
 from agrad.autograd.calls import backward as backward
 from agrad.autograd.calls import backward_sync as backward_sync
@@ -47,11 +48,16 @@ from agrad.ops.shape.padding import *
 from agrad.ops.shape.rearranging import *
 from agrad.ops.shape.reshaping import *
 from agrad.ops.signal.convolution import *
+from agrad.released import forward_released_modules as _forward_released_modules
 from agrad.tensors.core import Tensor as Tensor
 from agrad.tensors.core import tensor as tensor
 
 from agrad import fft as fft  # isort: skip
 from agrad import linalg as linalg  # isort: skip
+
+__version__ = "0.1.0"
+
+_forward_released_modules()
 
 if _typing.TYPE_CHECKING:
     from agrad import distributed as distributed
@@ -74,6 +80,12 @@ else:
             return getattr(_load_module(f"agrad.{_NAMES[name]}"), name)
         raise AttributeError(f"module 'agrad' has no attribute {name!r}")
 
+    # Whatever is imported or listed above is public. help() and `import *` load all of it, so
+    # `distributed` is left out: it raises without its extra.
+    __all__ = sorted(
+        {name for name, value in globals().items() if name[0] != "_" and not _is_module(value)}
+        | {"fft", "linalg", *_MODULES, *_NAMES} - {"distributed"}
+    )
+
     def __dir__() -> list[str]:
-        # help() loads all that is listed, and `distributed` raises without its extra.
-        return sorted({*globals(), *(set(_MODULES) - {"distributed"}), *_NAMES})
+        return sorted({*globals(), *__all__})

@@ -18,6 +18,12 @@ from agrad.ops.linalg.solving import inv, matrix_power, solve, tensorinv, tensor
 from agrad.ops.linalg.spectra import eig, eigh, eigvals, eigvalsh, svd, svdvals
 from agrad.ops.shape.reshaping import matrix_transpose
 
+# isort: split
+# The types of results. As in NumPy they are not exported, but stored pickles look for them here.
+from agrad.ops.linalg.determinants import SlogdetResult  # noqa: F401
+from agrad.ops.linalg.factorizations import QRResult  # noqa: F401
+from agrad.ops.linalg.spectra import EighResult, EigResult, SVDResult  # noqa: F401
+
 __all__ = [
     "cholesky",
     "cond",

@@ -4,23 +4,17 @@ A page's ```python blocks run in order, in one namespace and an empty folder, an
 top-level await. A block marked ```py is a fragment, and is not run.
 """
 
-import ast
-import asyncio
 import doctest
 import importlib
-import inspect
-import re
-import sys
-import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import agrad as ag
+from tests.pages import BLOCK, run_page
 
 ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -35,16 +29,7 @@ MODULES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    module = types.ModuleType("__main__")
-    monkeypatch.setitem(sys.modules, "__main__", module)
-    with asyncio.Runner() as runner:
-        for number, block in enumerate(BLOCK.findall(page.read_text(encoding="utf-8")), 1):
-            name = f"{page.name}, block {number}"
-            code = compile(block, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-            result = eval(code, vars(module))
-            if inspect.iscoroutine(result):
-                runner.run(result)
+    run_page(page, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -29,6 +29,14 @@ def test_the_top_level_has_numpys_names_and_these():
     assert names - {*dir(np), *dir(np.lib.stride_tricks)} | {"load", "save"} == set(OWN.split())
 
 
+def test_a_star_import_brings_the_public_names_and_no_inner_package():
+    names = {}
+    exec("from agrad import *", names)
+
+    assert {"Tensor", "exp", "linalg", "nn", "save", "tensor"} <= names.keys()
+    assert not {"distributed", "engine", "ops"} & names.keys()
+
+
 @pytest.mark.parametrize("module", MODULES)
 def test_a_module_exports_these(module):
     assert sorted(importlib.import_module(f"agrad.{module}").__all__) == MODULES[module].split()

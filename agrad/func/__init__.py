@@ -2,5 +2,8 @@
 
 from agrad.func.batching.mapping import vmap
 from agrad.func.transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from agrad.released import forward_released_modules
 
 __all__ = ["grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp", "vmap"]
+
+forward_released_modules()

@@ -22,6 +22,7 @@ from agrad.nn.layers import (
 )
 from agrad.nn.module import Module, Parameter
 from agrad.nn.random import generator, get_rng_state, manual_seed, set_rng_state
+from agrad.released import forward_released_modules
 
 __all__ = [
     "GELU",
@@ -50,3 +51,5 @@ __all__ = [
     "manual_seed",
     "set_rng_state",
 ]
+
+forward_released_modules()
