@@ -9,6 +9,7 @@ import inspect
 import re
 import sys
 import threading
+import unittest
 import warnings
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -22,7 +23,7 @@ import agrad as ag
 
 # The qualified names of the coroutines that make calls. A transform is named as in `grad(loss)`.
 _OURS = (
-    rf"{re.escape(ag.Tensor.backward.__qualname__)}|backward|grad|gradcheck|gradgradcheck"
+    rf"{re.escape(ag.Tensor.backward.__qualname__)}|backward|compute|grad|gradcheck|gradgradcheck"
     r"|(?:grad|value_and_grad|jacobian|hessian|hvp|jvp|vjp|pullback)\(.*\)"
 )
 _NEVER_AWAITED = re.compile(rf"coroutine '({_OURS})' was never awaited")
@@ -41,28 +42,40 @@ class Guard:
         self._cancel: Callable[[], object] | None = None  # set while an asyncio test runs
         self._known = {call.number for call in ag.open_calls()}  # a fixture's, or reported
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+    def run(self) -> None:
+        """Run the test, and fail it if there are findings."""
         __tracebackhide__ = True
-        test = self._item.obj
-        if inspect.iscoroutinefunction(test):
-            self._item.obj = self._on_its_loop(test)
         try:
-            with self._finding_unawaited():
+            with self._wrapping_async_test(), self._finding_unawaited():
                 if self._timeout:
                     self._timer.start()
                 try:
-                    yield
+                    self._item.runtest()
                 finally:
                     self.stop_timer()
                     self._find_open_calls()
         finally:
-            self._item.obj = test
+            # A test that fails by itself keeps its own error, and the findings may well be why.
+            if report := "\n\n".join(self.findings):
+                self._item.add_report_section("call", "agrad", report)
+        if report:
+            pytest.fail(report, pytrace=False)
 
     def stop_timer(self) -> None:
         self._timer.cancel()
         if self._timer.is_alive():
             self._timer.join()
+
+    @contextmanager
+    def _wrapping_async_test(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        test, case = self._item.obj, self._item.instance
+        with pytest.MonkeyPatch.context() as patch:
+            if inspect.iscoroutinefunction(test):
+                patch.setattr(self._item, "obj", self._on_its_loop(test))
+                if isinstance(case, unittest.TestCase):  # it looks the method up by itself
+                    patch.setitem(vars(case), self._item.name, self._item.obj)
+            yield
 
     def _on_its_loop(self, test: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         """Look for open calls before the test's runner closes its loop, which cancels them."""
@@ -70,6 +83,7 @@ class Guard:
         @functools.wraps(test)
         async def guarded(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
+            self._known.update(call.number for call in ag.open_calls())  # those of `asyncSetUp`
             try:
                 result = await self._cancellable(test(*args, **kwargs))
                 for _ in range(_TURNS):

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import unittest
 
 import pytest
 
@@ -61,6 +62,23 @@ class TestInAClass:
             await asyncio.create_task(descend(depth - 1) if depth else loss(forever).backward())
 
         KEPT.append(asyncio.create_task(descend(4)))
+
+
+@guarded
+class TestUnittest(unittest.IsolatedAsyncioTestCase):
+    async def asyncSetUp(self):
+        self.background = asyncio.create_task(loss(forever).backward())
+        await asyncio.sleep(0)
+
+    async def test_tidy_under_unittest(self):
+        await loss().backward()
+
+    async def test_leaves_a_call_under_unittest(self):
+        KEPT.append(asyncio.create_task(loss(forever).backward()))
+
+    @guarded(timeout=0.2)
+    async def test_hangs_under_unittest(self):
+        await self.background
 
 
 @guarded

@@ -31,13 +31,13 @@ class Report(NamedTuple):
     stderr: str
 
 
-def run_pytest(folder, options, backend="asyncio"):
+def run_pytest(folder, options, backend="asyncio", plugin=PLUGIN):
     (folder / "conftest.py").write_text(BACKEND.format(backend))
     # Plugins are named, so it makes no difference whether agrad is installed.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     env["PYTHONPATH"] = str(ROOT)
-    options = f"-p {PLUGIN} {options} --strict-markers --tb=short --junit-xml=report.xml"
+    options = f"-p {plugin} {options} --strict-markers --tb=short --junit-xml=report.xml"
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options.split()],
         cwd=folder,
@@ -63,6 +63,7 @@ def test_sound_tests_pass_and_so_do_those_that_did_not_opt_in(report):
     assert [name for name, text in report.failures.items() if text is None] == [
         "test_tidy[2]",
         "test_cancels_and_waits",
+        "test_tidy_under_unittest",
         "test_has_a_fixture_with_a_call",
         "test_has_not_opted_in",
     ]
@@ -75,6 +76,8 @@ def test_sound_tests_pass_and_so_do_those_that_did_not_opt_in(report):
         ("test_leaves_a_call", "left calls open"),
         ("test_leaves_a_call_under_the_fixture", "left calls open"),
         ("test_leaves_a_call_some_tasks_down", "left calls open"),
+        ("test_leaves_a_call_under_unittest", "left calls open"),
+        ("test_hangs_under_unittest", "still running after 0.2 s"),
         ("test_forgets_backward", "never awaited `backward`"),
         ("test_forgets_backward", "test_suite.py:"),
         ("test_forgets_in_a_plain_test", "never awaited `backward`"),
@@ -102,7 +105,7 @@ def test_a_hang_is_printed_at_once_past_the_capture(report):
     assert "test_hangs\nThe test was still running after 0.2 s. Open calls:\ncall" in report.stderr
 
 
-def test_the_guard_works_under_trio(tmp_path):
+def test_the_guard_works_under_trio_and_by_the_plugins_other_name(tmp_path):
     (tmp_path / "test_trio.py").write_text(
         "import agrad as ag\n"
         "w = ag.tensor(1.0, requires_grad=True)\n"
@@ -112,10 +115,26 @@ def test_the_guard_works_under_trio(tmp_path):
         "    (w * 2).backward()\n"
     )
 
-    failures = run_pytest(tmp_path, RUNNERS["anyio"] + " -o agrad_timeout=0", "trio").failures
+    options = RUNNERS["anyio"] + " -o agrad_timeout=0"
+    failures = run_pytest(tmp_path, options, "trio", plugin="agrad.testing.plugin").failures
 
     assert failures["test_tidy"] is None
     assert "never awaited `backward`" in failures["test_forgets"]
+
+
+def test_the_plugin_imports_neither_agrad_nor_numpy_until_a_test_is_guarded(tmp_path):
+    (tmp_path / "test_imports.py").write_text(
+        "import sys\n"
+        "def test_unguarded():\n"
+        "    assert not {'agrad', 'numpy'} & set(sys.modules)\n"
+        "def test_guarded(agrad_guard):\n"
+        "    assert 'agrad' not in sys.modules\n"
+    )
+
+    failures = run_pytest(tmp_path, "").failures
+
+    assert failures["test_unguarded"] is None
+    assert "assert 'agrad' not in" in failures["test_guarded"]
 
 
 def test_the_checks_need_no_pytest():
