@@ -4,8 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # PyTorch and HIPS autograd are peers to compare with, and no dependency of agrad.
 PEERS := torch==2.13.0 transformers autograd
+# An environment with the lowest versions that pyproject.toml allows, and the plugin's oldest pytest.
+LOWEST := $(VENV)-lowest
+OLD_PYTEST := pytest==7.2.0 pluggy==1.0.0 pytest-asyncio==0.21.2
 
-.PHONY: demo test lint docs stress test-peers bench
+.PHONY: demo test lint docs stress test-lowest test-peers bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train_digits.py
@@ -25,6 +28,9 @@ docs: $(VENV)/.docs
 stress: $(VENV)/.test
 	AGRAD_STRESS=1 $(BIN)/python -m pytest -q -n auto -o faulthandler_timeout=1800 tests/stress
 
+test-lowest: $(LOWEST)/.installed
+	AGRAD_OLD_PYTEST=$(abspath $(LOWEST))/old-pytest $(LOWEST)/bin/python -m pytest -q -n auto
+
 test-peers: $(VENV)/.peers
 	$(BIN)/python -m pytest -q -m peers -o faulthandler_timeout=1800 tests/peers
 
@@ -36,6 +42,13 @@ $(BIN)/python:
 
 $(VENV)/.peers: $(VENV)/.test
 	$(BIN)/python -m pip install -q $(PEERS)
+	touch $@
+
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	grep -oE '"[][a-z_,-]+>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/python -m pip install -q -c $(LOWEST)/floors.txt -e ".[test]"
+	$(LOWEST)/bin/python -m pip install -q --target $(LOWEST)/old-pytest $(OLD_PYTEST)
 	touch $@
 
 # The stamp of an extra in pyproject.toml.

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    pass
+    from agrad.testing.guard import Guard
 
 _NAME = "agrad_guard"
-_RUNNING = pytest.StashKey["Guard"]()
+_RUNNING: pytest.StashKey[Guard] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

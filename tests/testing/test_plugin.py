@@ -36,7 +36,8 @@ def run_pytest(folder, options, backend="asyncio", plugin=PLUGIN):
     # Plugins are named, so it makes no difference whether agrad is installed.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    env["PYTHONPATH"] = str(ROOT)
+    # `make test-lowest` names a folder that holds an older pytest than these tests run on.
+    env["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("AGRAD_OLD_PYTEST", str(ROOT))])
     options = f"-p {plugin} {options} --strict-markers --tb=short --junit-xml=report.xml"
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options.split()],
