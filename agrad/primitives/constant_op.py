@@ -38,7 +38,10 @@ class ConstantOp(Op):
         self.from_task = from_task
 
     def __call__(self, *args: Any) -> Array:
-        interpreter = MODE.get().interpreter
+        mode = MODE.get()
+        if mode.unwatched and self.from_task is None:
+            return self._run_forward(self.inputs_of(args))
+        interpreter = mode.interpreter
         if interpreter is not None and (self.from_task is not None or holds_tensor(args)):
             return interpreter.apply(self, args)
         return self.run(args)

@@ -15,6 +15,8 @@ from agrad.ops.elementwise.rule_helpers import (
     replaced,
     zeros,
 )
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import maybe_any
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.operands import NUMBERS, Array, Operand, operand
 from agrad.primitives.publishing import DISPATCH
@@ -165,11 +167,14 @@ def divmod(x: Operand, y: Operand, /) -> tuple[Any, Result]:
     return np.floor_divide(plain(a), plain(b)), remainder(a, b)
 
 
+_modf = ConstantOp("modf", np.modf, cost=4, elementwise=True)
+
+
 def modf(x: Operand, /) -> tuple[Result, Any]:
     """The fractional part, and the integral part, which is a plain array."""
     a = operand(x)
-    fraction, whole = np.modf(plain(a))
-    if np.isinf(whole).any():
+    fraction, whole = _modf(a)
+    if maybe_any(np.isinf(whole)):
         a = np.where(np.isinf(whole), fraction, a)
     return fmod(a, fraction.dtype.type(1)), whole
 

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from agrad.graph.value import plain
 from agrad.ops.elementwise.rule_helpers import zeros
+from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
@@ -21,6 +21,12 @@ conjugate = conj = unary(
 _real = primitive("real", lambda x: x.real, lambda g: g, holomorphic=False)
 _imag = primitive("imag", lambda x: x.imag, lambda g: g * 1j, holomorphic=False)
 _imag_of_real = primitive("imag", lambda x: np.zeros_like(x), zeros)
+_is_nearly_real = ConstantOp(
+    "real_if_close",
+    lambda x, tol: np.real_if_close(x, tol).dtype != x.dtype,
+    cost=3,
+    shape_from_values=True,  # the dtype, in fact
+)
 
 
 @implements(np.real)
@@ -48,4 +54,4 @@ def angle(z: Operand, deg: bool = False) -> Array:
 def real_if_close(a: Operand, tol: float = 100) -> Array:
     """The real parts if all imaginary parts are within `tol` machine epsilons of 0, or else `a`."""
     x = operand(a)
-    return x if np.real_if_close(plain(x), plain(tol)).dtype == x.dtype else _real(x)
+    return _real(x) if x.dtype.kind == "c" and _is_nearly_real(x, tol) else x

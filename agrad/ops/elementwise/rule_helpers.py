@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from agrad.graph.value import plain
+from agrad.primitives.following import maybe_any
+from agrad.primitives.layout import all_plain
 from agrad.primitives.operands import NUMBERS, Array
 
 F = TypeVar("F")
@@ -23,8 +25,8 @@ def documented(function: F, text: str) -> F:
 
 
 def masked(g: Array, keep: Any) -> Array:
-    """`g` where the plain booleans `keep` hold, and 0 elsewhere, even if `g` is infinite there."""
-    if type(g) is np.ndarray and g.size >= _MANY and g.itemsize in _BITS:
+    """`g` where the booleans `keep` hold, and 0 elsewhere, even if `g` is infinite there."""
+    if type(g) is np.ndarray and g.size >= _MANY and g.itemsize in _BITS and all_plain(keep):
         return (g.view(_BITS[g.itemsize]) * keep).view(g.dtype)
     return np.where(keep, g, 0)
 
@@ -46,8 +48,8 @@ def promoted(x: Any, g: Array) -> Array:
 
 
 def replaced(x: Array, places: Any, value: float) -> Array:
-    """`x`, with a constant at the plain booleans `places`, of which there are usually none."""
-    return np.where(places, value, x) if np.count_nonzero(places) else x
+    """`x`, with a constant at the booleans `places`, of which there are usually none."""
+    return np.where(places, value, x) if maybe_any(places) else x
 
 
 def over_length(x: Any, length: Array) -> Array:

@@ -8,8 +8,11 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from agrad.graph import costs
 from agrad.graph.value import Result, is_recorded, plain
 from agrad.ops.elementwise.rule_helpers import documented, masked
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import as_array, maybe_any
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import NUMBERS, Array, Operand, as_tensors, constant, operand
 from agrad.primitives.publishing import DISPATCH, implements
@@ -38,7 +41,7 @@ def where(condition: Operand, x: Operand | None = None, y: Operand | None = None
     The side that is not chosen gets a gradient of 0, even where it is infinite or NaN. With the
     condition alone, the result is its plain indices, as from `np.nonzero`.
     """
-    truth = np.asarray(plain(operand(condition)), bool)
+    truth = as_array(plain(operand(condition)), bool)
     if x is None and y is None:
         return np.nonzero(truth)
     if x is None or y is None:
@@ -77,7 +80,7 @@ def select(
 def _share(g: Array, loses: Any, ties: Any) -> Array:
     """The gradient of one side of a comparison: none where it loses, and half in a tie."""
     part = masked(g, ~loses)
-    return np.where(ties, part * 0.5, part) if np.count_nonzero(ties) else part
+    return np.where(ties, part * 0.5, part) if maybe_any(ties) else part
 
 
 def _larger(g: Array, x: Any, y: Any) -> Array:
@@ -112,6 +115,11 @@ fmin = documented(
 )
 
 
+_clip = ConstantOp(
+    "clip", lambda x, low, high, dtype: np.clip(x, low, high, dtype=dtype), cost=2, elementwise=True
+)
+
+
 @implements(np.clip)
 def clip(
     a: Operand,
@@ -137,7 +145,7 @@ def clip(
     low, high = (None if bound is None else _weak_or_operand(bound) for bound in (a_min, a_max))
     if not any(map(is_recorded, (x, low, high))):
         # NumPy's own also takes bounds that an integer dtype cannot hold.
-        return np.clip(plain(x), plain(low), plain(high), dtype=dtype)
+        return _clip(x, low, high, dtype)
     if dtype is None and low is not None and high is not None:
         # All three promote at once, which is not the same as two at a time.
         common = np.result_type(plain(x), plain(low), plain(high))
@@ -162,6 +170,7 @@ _nan_to_num = primitive(
     lambda x, nan, posinf, neginf: np.nan_to_num(x, True, nan, posinf, neginf),
     _nan_to_num_rule,
     cost=2,
+    forward_cost=lambda x, *replacements: 6 * x.size * costs.ELEMENT,
     holomorphic=False,
 )
 

@@ -83,12 +83,20 @@ def _cost(a: Any, out: Any, axis: int) -> float:
     return float(max(a.size, out.size) * (2 + math.log2(out.shape[axis])) * costs.ELEMENT)
 
 
+def _forward_cost(a: Any, n: int | None, axis: int, norm: Norm) -> float:
+    if not (a.size and -a.ndim <= axis < a.ndim):
+        return 0
+    length = max(a.shape[axis], n or 0)
+    return float(a.size / a.shape[axis] * length * (2 + math.log2(length)) * costs.ELEMENT)
+
+
 def _transform(numpys: Callable[..., Any], rule: Callable[..., Array]) -> Callable[..., Array]:
     return primitive(
         numpys.__name__,
         lambda a, n, axis, norm: numpys(a, n, axis, norm),
         rule,
         cost=_cost,
+        forward_cost=_forward_cost,
         holomorphic=False,
     )
 

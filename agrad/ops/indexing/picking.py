@@ -9,10 +9,26 @@ from numpy.lib.array_utils import normalize_axis_index
 from agrad.graph.value import plain
 from agrad.ops.indexing.keys import along, as_key
 from agrad.ops.indexing.subscripts import gather
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import as_array
 from agrad.primitives.operands import NUMBERS, Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
 
 __all__ = ["choose", "compress", "extract", "take", "take_along_axis"]
+
+# Each of these has NumPy pick from the places themselves, and so checks indices in its words.
+_taken = ConstantOp(
+    "take",
+    lambda length, indices, mode: np.asarray(np.arange(length).take(indices, mode=mode)),
+    cost=3,
+)
+_chosen = ConstantOp(
+    "choose", lambda count, which, mode: np.choose(which, np.arange(count), mode=mode), cost=10
+)
+_compressed = ConstantOp(
+    "compress", lambda length, keep: np.arange(length).compress(keep), shape_from_values=True
+)
+_extracted = ConstantOp("extract", np.flatnonzero, shape_from_values=True)
 
 
 def axis_or_flat(a: Operand, axis: int | None) -> tuple[Array, int]:
@@ -33,15 +49,14 @@ def take(
 ) -> Array:
     """Pick elements along an axis. Those picked more than once add up their gradients."""
     x, axis = axis_or_flat(a, axis)
-    places = np.arange(x.shape[axis]).take(constant(indices, "`indices`"), mode=mode)
-    return gather(x, along(axis, np.asarray(places)))
+    return gather(x, along(axis, _taken(x.shape[axis], constant(indices, "`indices`"), mode)))
 
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Array:
     """Pick elements from each line along an axis, by that line's own indices."""
     x, axis = axis_or_flat(arr, axis)
-    places = np.asarray(constant(indices, "`indices`"), order="C")
+    places = as_array(constant(indices, "`indices`"))
     if places.dtype.kind not in "iu":
         raise IndexError(f"`indices` must be integers, not {places.dtype}.")
     if places.ndim != x.ndim:
@@ -51,7 +66,7 @@ def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Ar
         )
     key = list(np.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True))
     key[axis] = places
-    return gather(x, tuple(key))
+    return gather(x, as_key(tuple(key)))
 
 
 @implements(np.choose)
@@ -61,7 +76,7 @@ def choose(
     """Take each element from the choice that `a` names."""
     given: list[Any] = [x if type(x) in NUMBERS else operand(x) for x in choices]
     dtype = np.result_type(*map(plain, given))
-    which = np.choose(constant(a, "`a`"), np.arange(len(given)), mode=mode)
+    which = _chosen(len(given), constant(a, "`a`"), mode)
     which, *options = np.broadcast_arrays(which, *map(operand, given))
     stacked = np.stack(options, dtype=dtype, casting="unsafe")
     return gather(stacked, as_key((which, *np.indices(which.shape, sparse=True))))
@@ -71,11 +86,10 @@ def choose(
 def compress(condition: Operand, a: Operand, axis: int | None = None) -> Array:
     """Keep the slices along an axis where a 1-D condition holds."""
     x, axis = axis_or_flat(a, axis)
-    places = np.arange(x.shape[axis]).compress(plain(operand(condition)))
-    return gather(x, along(axis, places))
+    return gather(x, along(axis, _compressed(x.shape[axis], operand(condition))))
 
 
 @implements(np.extract)
 def extract(condition: Operand, arr: Operand) -> Array:
     """The elements where a condition holds, flattened."""
-    return gather(operand(arr).reshape(-1), (np.flatnonzero(plain(operand(condition))),))
+    return gather(operand(arr).reshape(-1), (_extracted(operand(condition)),))

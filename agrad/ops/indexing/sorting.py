@@ -47,8 +47,14 @@ def _carry_forward(g: Any, source: Any, target: Any, axis: int) -> Any:
     return from_lanes(out, g.shape, axis)
 
 
-def _cost(out: Any, axis: int) -> float:
-    return float(out.size * (10 + 3 * out.shape[axis].bit_length()) * costs.ELEMENT)
+def _sort_forward(x: Any, axis: int, kind: Any, order: None, stable: Any, descending: Any) -> Any:
+    options = {} if descending is None else {"descending": descending}  # new in NumPy 2.5
+    return np.sort(x, axis, kind, order, stable=stable, **options)
+
+
+def _cost(x: Any, axis: int) -> float:
+    length = x.shape[axis] if -x.ndim <= axis < x.ndim else 0  # the forward refuses a bad axis
+    return float(x.size * (10 + 3 * length.bit_length()) * costs.ELEMENT)
 
 
 def _rule(g: Array, x: Array, out: Array, axis: int) -> Array:
@@ -63,7 +69,7 @@ _carry: Callable[..., Array] = primitive(
 )
 _sort = primitive(
     "sort",
-    lambda x, axis, kind, order, stable: np.sort(x, axis, kind, order, stable=stable),
+    _sort_forward,
     _rule,
     cost=_cost,
 )
@@ -83,14 +89,15 @@ def sort(
     order: None = None,
     *,
     stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Array:
     """The elements in ascending order along `axis`.
 
-    Ties share the gradient evenly, in a stable sort too.
+    Ties share the gradient evenly, in a stable sort too. `descending` needs NumPy 2.5.
     """
     if axis is None:
         a, axis = operand(a).reshape(-1), -1
-    return _sort(a, axis, kind, order, stable)
+    return _sort(a, axis, kind, order, stable, descending)
 
 
 @implements(np.partition)

@@ -9,9 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agrad.graph.value import Result, plain
-from agrad.ops.linalg.matrices import adjoint, identity_like, lapack_cost, transposed
+from agrad.ops.linalg.matrices import (
+    adjoint,
+    factoring_cost,
+    identity_like,
+    lapack_cost,
+    transposed,
+)
 from agrad.ops.linalg.solving import inverse
 from agrad.ops.reductions.recurrences import times
+from agrad.primitives.following import maybe_any, surely_all
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand
 from agrad.primitives.publishing import implements, implements_many
@@ -105,6 +112,7 @@ _cofactors = primitive(
     _cofactors_forward,
     _cofactors_rule,
     cost=lambda out: lapack_cost(30)(out),
+    forward_cost=lambda matrices, known_det: lapack_cost(30 if matrices[1:] else 3)(matrices[0]),
     variadic=True,
 )
 
@@ -113,7 +121,7 @@ def _scaled(g: Array, matrices: Array) -> Array:
     """Each matrix times its entry of `g`, and 0 where that is, even if the matrix is not finite."""
     g = g[..., None, None]
     finite = np.isfinite(plain(matrices))
-    return g * (matrices if finite.all() else np.where(finite | (plain(g) != 0), matrices, 0))
+    return g * (matrices if surely_all(finite) else np.where(finite | (plain(g) != 0), matrices, 0))
 
 
 _det = primitive(
@@ -121,6 +129,7 @@ _det = primitive(
     lambda a: np.linalg.det(a),
     lambda g, a, out: _scaled(g, _cofactors([a], plain(out))),
     cost=lapack_cost(3),
+    forward_cost=factoring_cost(1),
 )
 
 
@@ -130,7 +139,7 @@ def _slogdet_rule(g: tuple[Array, Array], a: Array, out: tuple[Array, Array]) ->
     if g_sign is not None and a.dtype.kind == "c":
         weight = weight + 1j * np.imag(g_sign * np.conjugate(sign))
     singular = (plain(sign) == 0)[..., None, None]
-    if not singular.any():
+    if not maybe_any(singular):
         return _scaled(weight, adjoint(inverse(a)))
     regular = inverse(np.where(singular, identity_like(a), a))
     return _scaled(weight, np.where(singular, np.nan, adjoint(regular)))
@@ -141,6 +150,7 @@ _slogdet = primitive(
     lambda a: tuple(np.linalg.slogdet(a)),
     _slogdet_rule,
     cost=lapack_cost(3),
+    forward_cost=factoring_cost(1),
     holomorphic=False,
 )
 

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from agrad.errors import NotDifferentiableError
-from agrad.forks import fence
 from agrad.graph.value import Result, is_recorded, plain
 from agrad.ops.linalg.matrices import (
     adjoint,
+    factoring_cost,
     from_triangle,
     identity_like,
     lapack_cost,
@@ -18,6 +18,8 @@ from agrad.ops.linalg.matrices import (
 )
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.solving import solved
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import maybe_any, refuse
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many
@@ -46,6 +48,7 @@ _cholesky = primitive(
     lambda a, upper: np.linalg.cholesky(a, upper=upper),
     _cholesky_rule,
     cost=lapack_cost(7),
+    forward_cost=factoring_cost(1),
     holomorphic=False,
 )
 
@@ -79,12 +82,14 @@ def _tall_qr_gradient(q: Array, r: Array, g_q: Array, g_r: Array) -> Array:
     half = _lower_half(product(r, adjoint(g_r)) - product(adjoint(g_q), q))
     top = g_q + product(q, half + adjoint(half))
     singular = (np.diagonal(plain(r), 0, -2, -1) == 0).any(-1)
-    if singular.any():
-        if plain(g_q)[singular].any() or plain(g_r)[singular].any():
-            raise NotDifferentiableError(
-                "`qr` has no gradient at a matrix whose first columns are linearly dependent. "
-                "Drop the dependent columns, or use `svd`."
-            )
+    if maybe_any(singular):
+        used = plain(g_q).any((-2, -1)) | plain(g_r).any((-2, -1))
+        refuse(
+            singular & used,
+            NotDifferentiableError,
+            "`qr` has no gradient at a matrix whose first columns are linearly dependent. "
+            "Drop the dependent columns, or use `svd`.",
+        )
         r = np.where(singular[..., None, None], identity_like(r), r)
     return adjoint(solved(r, adjoint(top)))
 
@@ -94,8 +99,10 @@ _qr = primitive(
     lambda a, mode: tuple(np.linalg.qr(a, mode)),
     _qr_rule,
     cost=lapack_cost(7),
+    forward_cost=factoring_cost(7),
     holomorphic=False,
 )
+_numpys_qr = ConstantOp("qr", np.linalg.qr, forward_cost=factoring_cost(4))
 
 
 @overload
@@ -117,5 +124,4 @@ def qr(a: Operand, mode: Any = "reduced") -> Any:
         return QRResult(*_qr(x, mode))
     if mode == "r" and is_recorded(x):
         return _qr(x, "reduced")[1]
-    with fence():
-        return np.linalg.qr(constant(x, f"the matrix of `qr` in mode {mode!r}"), mode)
+    return _numpys_qr(constant(x, f"the matrix of `qr` in mode {mode!r}"), mode)

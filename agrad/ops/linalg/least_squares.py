@@ -6,13 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from agrad.forks import fence
-from agrad.graph.value import Result, is_recorded, plain
+from agrad.graph.value import Result, Value, is_recorded, plain
 from agrad.ops.linalg.eigenvalue_gaps import columns, resolution
-from agrad.ops.linalg.matrices import adjoint, chain, from_triangle, lapack_cost, with_value
+from agrad.ops.linalg.matrices import (
+    adjoint,
+    chain,
+    factoring_cost,
+    from_triangle,
+    lapack_cost,
+    with_value,
+)
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.products import conjugated
 from agrad.ops.linalg.spectra import svd, svdvals
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import as_array, maybe_any
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many
@@ -35,22 +43,44 @@ _pinv = primitive(
     lambda a, rcond, hermitian: np.linalg.pinv(a, rcond, hermitian),
     _pinv_rule,
     cost=lapack_cost(10),
+    forward_cost=factoring_cost(25),
     holomorphic=False,
+)
+# The residuals are empty unless the rank is full.
+_numpys_lstsq = ConstantOp(
+    "lstsq", np.linalg.lstsq, forward_cost=factoring_cost(15), shape_from_values=True
 )
 
 
+def _truncates_forward(a: Any, rcond: Any) -> Any:
+    """Whether more than rounding error is cut off, which turns the vectors that are kept."""
+    if not np.any(rcond > _DEFAULT_RCOND):
+        return np.False_
+    values = np.linalg.svdvals(a)
+    dropped = values <= np.asarray(rcond)[..., None] * values[..., :1]
+    return (dropped & (values > resolution(values)[..., 0])).any()
+
+
+_truncates = ConstantOp("pinv_truncates", _truncates_forward, forward_cost=factoring_cost(10))
+
+
+def _truncated(x: Array, rcond: Any, hermitian: bool) -> Array:
+    u, s, vh = svd(x, False, hermitian=hermitian)
+    kept = plain(s) > as_array(rcond)[..., None] * plain(s)[..., :1]
+    reciprocals = kept / np.where(kept, s, 1)
+    return product(adjoint(vh) * columns(reciprocals), adjoint(u))
+
+
 def _pseudoinverse(x: Array, rcond: Any, hermitian: bool) -> Array:
-    if is_recorded(x) and x.size and np.any(rcond > _DEFAULT_RCOND):
-        with fence():
-            values = np.linalg.svdvals(plain(x))
-        cutoff = np.asarray(rcond)[..., None]
-        if ((values <= cutoff * values[..., :1]) & (values > resolution(values)[..., 0])).any():
-            # More than rounding error is cut off, and turns the vectors that are kept.
-            u, s, vh = svd(x, False, hermitian=hermitian)
-            kept = plain(s) > cutoff * plain(s)[..., :1]
-            reciprocals = kept / np.where(kept, s, 1)
-            return product(adjoint(vh) * columns(reciprocals), adjoint(u))
-    return _pinv(x, rcond, hermitian)
+    if not (is_recorded(x) and x.size and maybe_any(rcond > _DEFAULT_RCOND)):
+        return _pinv(x, rcond, hermitian)
+    truncates = _truncates(plain(x), rcond)
+    if not isinstance(truncates, Value):
+        return (_truncated if truncates else _pinv)(x, rcond, hermitian)
+    # Both ways are followed. Where the SVD is not wanted, it gets a matrix that it cannot refuse.
+    distinct = (np.eye(*x.shape[-2:]) * np.arange(1, x.shape[-1] + 1)).astype(x.dtype)
+    by_svd = _truncated(np.where(truncates, x, distinct), rcond, hermitian)
+    return np.where(truncates, by_svd, _pinv(x, rcond, hermitian))
 
 
 @implements(np.linalg.pinv)
@@ -69,7 +99,7 @@ def pinv(
         raise ValueError("`rtol` and `rcond` are the same setting of pinv. Pass only one.")
     elif rtol is None:
         rtol = max(x.shape[-2:]) * np.finfo(x.dtype).eps
-    return _pseudoinverse(x, np.asarray(constant(rtol, "the cutoff of `pinv`")), hermitian)
+    return _pseudoinverse(x, as_array(constant(rtol, "the cutoff of `pinv`")), hermitian)
 
 
 @implements_many(np.linalg.lstsq)
@@ -79,9 +109,7 @@ def lstsq(a: Operand, b: Operand, rcond: float | None = None) -> tuple[Result, R
     All but the rank have gradients, which are those at constant rank.
     """
     matrix, target = operand(a), operand(b)
-    with fence():
-        found: Any = np.linalg.lstsq(plain(matrix), plain(target), constant(rcond, "`rcond`"))
-    solution, residuals, rank, values = found
+    solution, residuals, rank, values = _numpys_lstsq(matrix, target, constant(rcond, "`rcond`"))
     if is_recorded(matrix) or is_recorded(target):
         # In double precision, like NumPy, and with a cutoff that gives the rank that it found.
         wide = matrix.astype(np.result_type(matrix.dtype, np.float64))

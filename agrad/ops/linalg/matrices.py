@@ -13,6 +13,7 @@ from agrad.graph.value import is_recorded, plain
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.products import conjugated
 from agrad.ops.linalg.tiles import flop_cost
+from agrad.primitives.following import surely_all
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 
@@ -52,6 +53,12 @@ def lapack_cost(products: float) -> Callable[..., float]:
     return cost
 
 
+def factoring_cost(products: float) -> Callable[..., float]:
+    """The same for a forward whose first argument is the matrix, which may be none at all."""
+    cost = lapack_cost(products)
+    return lambda a, *settings: cost(a) if a.ndim >= 2 else 0
+
+
 def square(a: Operand, name: str) -> Array:
     x = operand(a)
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
@@ -83,7 +90,7 @@ def _complete_rule(g: Array, a: Array, upper: bool) -> Array:
     a, g = plain(a), (g + adjoint(g)) / 2
     asymmetry, size = (abs(x).max((-2, -1), keepdims=True, initial=0) for x in (a - adjoint(a), a))
     is_hermitian = asymmetry <= np.sqrt(np.finfo(a.dtype).eps) * size
-    if is_hermitian.all():
+    if surely_all(is_hermitian):
         return g
     eye = identity_like(a)
     weights = 2 * np.tri(len(eye), dtype=eye.dtype) - eye

@@ -7,11 +7,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from agrad.forks import fence
 from agrad.graph.value import is_recorded, plain
-from agrad.ops.linalg.matrices import with_value
+from agrad.ops.linalg.matrices import factoring_cost, with_value
 from agrad.ops.linalg.solving import inverse
 from agrad.ops.linalg.spectra import svdvals
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import either
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, operand
@@ -34,10 +35,15 @@ def _p_norm_rule(g: Array, x: Array, out: Array, p: float, axes: Any, keepdims: 
     if not keepdims and axes is not None:
         g, out = np.expand_dims(g, axes), np.expand_dims(out, axes)
     limits, powers = np.finfo(out.dtype), plain(out) ** p
-    if ((powers >= limits.tiny / limits.eps) & (powers <= limits.max)).all():
-        return x * (g / out) if p == 2 else g * _slopes(x, out, p)
+    return either(
+        (powers >= limits.tiny / limits.eps) & (powers <= limits.max),
+        lambda: x * (g / out) if p == 2 else g * _slopes(x, out, p),
+        lambda: _rescaled_rule(g, x, p, axes),
+    )
 
-    # The powers overflowed or underflowed. The gradient is the same at any scale, so change it.
+
+def _rescaled_rule(g: Array, x: Array, p: float, axes: Any) -> Array:
+    """For powers that overflow or underflow. The gradient is the same at any scale."""
     sizes = abs(plain(x))
     if p > 0:
         scale = sizes.max(axes, keepdims=True, initial=0)
@@ -63,6 +69,7 @@ _p_norm = primitive(
     cost=lambda x, p: x.size * (1 if p == 2 else 20),
     holomorphic=False,
 )
+_numpys_cond = ConstantOp("cond", np.linalg.cond, forward_cost=factoring_cost(10))
 
 
 def _inexact(x: Operand) -> Array:
@@ -146,8 +153,7 @@ def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: Order = "fro") ->
 def cond(x: Operand, p: Order = None) -> Array:
     """The condition number. It is infinite at a singular matrix, and has no gradient there."""
     array, order = operand(x), constant(p, "the order of a norm")
-    with fence():
-        value = np.linalg.cond(plain(array), order)
+    value = _numpys_cond(array, order)
     if not is_recorded(array):
         return value
     with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from agrad.graph.value import plain
-from agrad.ops.linalg.matrices import chain, lapack_cost, square, transposed
+from agrad.ops.linalg.matrices import chain, factoring_cost, lapack_cost, square, transposed
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.tiles import flop_cost
 from agrad.primitives.op import primitive
@@ -34,6 +34,18 @@ def _solve_cost(a: Any, out: Any) -> float:
     return lapack_cost(1)(each) + float(8 * out.size * a.shape[-1] * flop_cost(out.dtype))
 
 
+def _solve_forward_cost(a: Any, b: Any) -> float:
+    if not (a.size and b.ndim >= 2):
+        return 0
+    # Exact unless both operands broadcast along their leading axes.
+    systems, own = max(prod(a.shape[:-2]), prod(b.shape[:-2])), prod(a.shape[:-2])
+    substitutions = 8 * a.shape[-1] * prod(b.shape[-2:]) * flop_cost(np.dtype(np.float64))
+    return float(systems * (lapack_cost(1)(a) / own + substitutions))
+
+
+_COSTS: dict[str, Any] = {"cost": _solve_cost, "forward_cost": _solve_forward_cost}
+
+
 def _solve_rule_a(g: Array, a: Array, out: Array) -> Array:
     return product(-solved(transposed(a), g), transposed(out))
 
@@ -43,15 +55,16 @@ def _solve_rule_b(g: Array, a: Array) -> Array:
 
 
 _solve = primitive(
-    "solve", lambda a, b: np.linalg.solve(a, b), _solve_rule_a, _solve_rule_b, cost=_solve_cost
+    "solve", lambda a, b: np.linalg.solve(a, b), _solve_rule_a, _solve_rule_b, **_COSTS
 )
 # The same for rules, where `b` is always a matrix.
-solved = primitive("solve", _solve_without_gil, _solve_rule_a, _solve_rule_b, cost=_solve_cost)
+solved = primitive("solve", _solve_without_gil, _solve_rule_a, _solve_rule_b, **_COSTS)
 inverse = primitive(
     "inv",
     lambda a: np.linalg.inv(a),
     lambda g, out: -chain(transposed(out), g, transposed(out)),
     cost=lapack_cost(2),
+    forward_cost=factoring_cost(4),
 )
 
 

@@ -7,13 +7,13 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from agrad.errors import NotDifferentiableError
-from agrad.forks import fence
 from agrad.graph.value import Result, is_recorded, plain
 from agrad.ops.linalg.eigenvalue_gaps import WEIGHTED, Gaps, columns, no_gradient, resolution, rows
 from agrad.ops.linalg.matrices import (
     adjoint,
     chain,
     exceeds_rounding,
+    factoring_cost,
     from_triangle,
     identity_like,
     lapack_cost,
@@ -22,6 +22,7 @@ from agrad.ops.linalg.matrices import (
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.products import conjugated
 from agrad.ops.linalg.solving import solved
+from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements, implements_many
@@ -122,23 +123,45 @@ def _svd_rule(g: tuple[Array, Array, Array], out: tuple[Array, Array, Array]) ->
     return total
 
 
+def _may_turn_complex(a: Array) -> bool:
+    """A real matrix has real or complex eigenvalues, and NumPy's dtype says which."""
+    return bool(a.dtype.kind != "c")
+
+
 _eigh = primitive(
     "eigh",
     lambda a, uplo: tuple(np.linalg.eigh(a, uplo)),
     _eigh_rule,
     cost=lapack_cost(4),
+    forward_cost=factoring_cost(10),
     holomorphic=False,
 )
 _eig = primitive(
-    "eig", lambda a: tuple(np.linalg.eig(a)), _eig_rule, cost=lapack_cost(16), holomorphic=False
+    "eig",
+    lambda a: tuple(np.linalg.eig(a)),
+    _eig_rule,
+    cost=lapack_cost(16),
+    forward_cost=factoring_cost(60),
+    holomorphic=False,
+    shape_from_values=_may_turn_complex,
 )
 _svd = primitive(
     "svd",
     lambda a, full_matrices: tuple(np.linalg.svd(a, full_matrices)),
     _svd_rule,
     cost=lapack_cost(8),
+    forward_cost=factoring_cost(20),
     holomorphic=False,
 )
+# Where no gradient is wanted, NumPy need not compute the vectors.
+_numpys_eigvalsh = ConstantOp("eigvalsh", np.linalg.eigvalsh, forward_cost=factoring_cost(5))
+_numpys_eigvals = ConstantOp(
+    "eigvals",
+    np.linalg.eigvals,
+    forward_cost=factoring_cost(40),
+    shape_from_values=_may_turn_complex,
+)
+_numpys_svd = ConstantOp("svd", np.linalg.svd, forward_cost=factoring_cost(20))
 
 
 @implements_many(np.linalg.eigh)
@@ -167,8 +190,7 @@ def eigvalsh(a: Operand, UPLO: Literal["L", "U", "l", "u"] = "L") -> Array:
     x = operand(a)
     if is_recorded(x):  # the rule needs the vectors
         return eigh(x, UPLO).eigenvalues
-    with fence():
-        return np.linalg.eigvalsh(plain(x), UPLO)
+    return _numpys_eigvalsh(x, UPLO)
 
 
 @implements_many(np.linalg.eig)
@@ -189,8 +211,7 @@ def eigvals(a: Operand) -> Array:
     x = operand(a)
     if is_recorded(x):
         return _eig(x)[0]
-    with fence():
-        return np.linalg.eigvals(plain(x))
+    return _numpys_eigvals(x)
 
 
 @overload
@@ -217,8 +238,7 @@ def svd(
     """
     x = operand(a)
     if not is_recorded(x):
-        with fence():
-            found = np.linalg.svd(plain(x), full_matrices, compute_uv, hermitian)  # type: ignore[call-overload]
+        found = _numpys_svd(x, full_matrices, compute_uv, hermitian)
         return SVDResult(*found) if compute_uv else found
     factors = _hermitian_svd(x) if hermitian else _svd(x, full_matrices and compute_uv)
     return SVDResult(*factors) if compute_uv else factors[1]

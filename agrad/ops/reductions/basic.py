@@ -15,8 +15,10 @@ from agrad.ops.reductions.lanes import (
     divided,
     from_lanes,
     is_normal,
+    kept_shape,
     lane_size,
     masked,
+    reduced_axes,
     tied,
     to_lanes,
     with_axes,
@@ -65,7 +67,7 @@ def mean_where_rule(g: Array, x_shape: Shape, axis: Axis, where: Mask) -> Array:
 
 def _prod_rule(g: Array, x: Array, out: Array, axis: Axis) -> Array:
     # Higher derivatives of a quotient would cancel badly, so only a first one divides.
-    if all_plain(x) and is_normal(out):
+    if all_plain(x, out) and is_normal(out):
         others = with_axes(out, x.shape, axis) / x
     else:
         others = from_lanes(products_of_the_others(to_lanes(x, axis)), x.shape, axis)
@@ -76,7 +78,7 @@ def _extreme_rule(g: Array, x: Array, out: Array, axis: Axis) -> Array:
     shape = x.shape
     chosen = tied(x, with_axes(plain(out), shape, axis))
     g = with_axes(g, shape, axis)
-    if np.count_nonzero(chosen) != out.size:
+    if isinstance(chosen, Value) or np.count_nonzero(chosen) != out.size:
         g = divided(g, chosen.sum(axis, keepdims=True))
     return np.where(chosen, g, 0)
 
@@ -196,11 +198,12 @@ def prod(
     if initial is None:
         return _prod(x, axis, dtype, keepdims)
     # It leads each lane, as in NumPy: a small `initial` may be what keeps the product finite.
-    like = np.multiply.reduce(np.broadcast_to(np.ones((), x.dtype), x.shape), axis, dtype)
-    lanes = to_lanes(x, axis).astype(like.dtype)
-    first = np.broadcast_to(as_initial(initial, like.dtype), (like.size, 1))
-    out = _prod(np.concatenate([first, lanes], axis=1), 1, dtype, False).reshape(like.shape)
-    return with_axes(out, x.shape, axis) if keepdims else out
+    common = np.multiply.reduce(np.ones((1,) * x.ndim, x.dtype), axis, dtype).dtype
+    lanes = to_lanes(x, axis).astype(common)
+    first = np.broadcast_to(as_initial(initial, common), (len(lanes), 1))
+    out = _prod(np.concatenate([first, lanes], axis=1), 1, dtype, False)
+    out = out.reshape(kept_shape(x.shape, axis))
+    return out if keepdims else out.squeeze(reduced_axes(axis, x.ndim))
 
 
 @implements(np.mean)

@@ -1,25 +1,25 @@
 """What reductions, scans and sorts share. A *lane* is the elements that one result depends on."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import NDArray
 
 from agrad.graph.node import Shape
-from agrad.graph.value import plain
+from agrad.graph.value import Value, plain
+from agrad.primitives.following import as_array, maybe_any
 from agrad.primitives.operands import Array, Axis, constant
 
-Mask = NDArray[np.bool_] | bool  # NumPy's `where=`; True selects everything
+Mask: TypeAlias = Array  # NumPy's `where=`: booleans, or True, which selects everything
 
 
 def as_mask(where: Any) -> Mask:
-    """`where=` without tensors in it. NumPy refuses an array that is not boolean."""
+    """`where=` cut from the graph. NumPy refuses an array that is not boolean."""
     if where is True:
         return True
     where = constant(where, "`where`")
-    return where if isinstance(where, np.ndarray) else np.asarray(where, bool)
+    return where if isinstance(where, np.ndarray | Value) else as_array(where, bool)
 
 
 def masked(x: Array, where: Mask) -> Array:
@@ -85,14 +85,14 @@ def tied(x: Array, y: Array) -> Any:
     """Where the two are equal, or both NaN."""
     x, y = plain(x), plain(y)
     missing = y != y
-    return (x == y) | (missing & (x != x)) if missing.any() else x == y
+    return (x == y) | (missing & (x != x)) if maybe_any(missing) else x == y
 
 
 def divided(x: Array, count: Any) -> Array:
     """`x / count` in the precision of `x`, but at least single: half cannot count past 2048."""
     if type(count) is int and x.dtype.itemsize > 2:
         return x / count
-    return x / np.asarray(count, np.promote_types(np.finfo(x.dtype).dtype, np.float32))
+    return x / as_array(count, np.promote_types(np.finfo(x.dtype).dtype, np.float32))
 
 
 def is_normal(x: Any) -> bool:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from agrad.graph.value import is_recorded, plain
+from agrad.ops.indexing.subscripts import getitem
 from agrad.ops.reductions.lanes import to_lanes
 from agrad.ops.reductions.surrogates import surrogate
+from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.operands import Array, Axis, Operand, constant, operand
 from agrad.primitives.publishing import implements
 
@@ -17,9 +19,19 @@ __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", 
 _PICKING = frozenset({"closest_observation", "higher", "inverted_cdf", "lower", "nearest"})
 
 _as_quantile = surrogate("quantile")
+_numpys_median = ConstantOp(
+    "median", lambda x, numpys, axis, keepdims: numpys(x, axis, keepdims=keepdims), cost=20
+)
+_numpys_quantile = ConstantOp(
+    "quantile",
+    lambda x, numpys, q, axis, method, keepdims, weights: numpys(
+        x, q, axis, method=method, keepdims=keepdims, weights=weights
+    ),
+    cost=20,
+)
 
 
-def _ranks(lanes: Any, counts: Any, q: Any, method: str, value: Any) -> Any:
+def _ranks_forward(lanes: Any, counts: Any, q: Any, method: str, value: Any) -> Any:
     """For each sorted lane and each `q`, the fractional place in the lane of its `value`."""
     if method in _PICKING:
         picked = np.reshape(value, (q.size, len(lanes))).T
@@ -29,6 +41,9 @@ def _ranks(lanes: Any, counts: Any, q: Any, method: str, value: Any) -> Any:
         places = np.arange(count, dtype=float)
         ranks[counts == count] = np.quantile(places, q, method=method)  # type: ignore[call-overload]
     return ranks
+
+
+_ranks = ConstantOp("quantile_ranks", _ranks_forward, cost=5)
 
 
 def _formula(x: Array, q: Array, axis: Axis, method: str, skips_nans: bool, value: Any) -> Array:
@@ -42,7 +57,8 @@ def _formula(x: Array, q: Array, axis: Axis, method: str, skips_nans: bool, valu
     lanes = np.sort(lanes, axis=1)
     ranks = _ranks(plain(lanes), counts, plain(q), method, value)
     if not skips_nans:
-        ranks[counts < lanes.shape[1]] = lanes.shape[1] - 1  # the result is the NaN, sorted last
+        last = lanes.shape[1] - 1
+        ranks = np.where(counts[:, None] <= last, last, ranks)  # the result is the NaN, sorted last
 
     rows = np.arange(len(ranks))[:, None]
     below, above = np.floor(ranks).astype(np.intp), np.ceil(ranks).astype(np.intp)
@@ -51,12 +67,12 @@ def _formula(x: Array, q: Array, axis: Axis, method: str, skips_nans: bool, valu
         weight = weight + (q - plain(q)) * (counts[:, None] - 1)
     if lanes.dtype.kind == "f":
         weight = weight.astype(lanes.dtype)
-    return (lanes[rows, below] * (1 - weight) + lanes[rows, above] * weight).T
+    return (getitem(lanes, (rows, below)) * (1 - weight) + getitem(lanes, (rows, above)) * weight).T
 
 
 def _median(numpys: Callable[..., Any], a: Operand, axis: Axis, keepdims: bool) -> Array:
     x = operand(a)
-    value = numpys(plain(x), axis, keepdims=keepdims)
+    value = _numpys_median(x, numpys, axis, keepdims)
     skips_nans = numpys is np.nanmedian
     return _as_quantile(
         value, lambda: _formula(x, np.array(0.5), axis, "linear", skips_nans, value), x
@@ -78,7 +94,7 @@ def _quantile(
     if not isinstance(q, int | float):  # which NumPy lets take the dtype of `a`
         q = operand(q)
     weights = constant(weights, "the `weights` of a quantile")
-    value = numpys(plain(x), plain(q), axis, method=method, keepdims=keepdims, weights=weights)
+    value = _numpys_quantile(x, numpys, q, axis, method, keepdims, weights)
     fraction = operand(q) / (100 if numpys in (np.percentile, np.nanpercentile) else 1)
     skips_nans = numpys in (np.nanquantile, np.nanpercentile)
     if skips_nans and fraction.ndim > 1 and np.size(axis) != 1:  # type: ignore[arg-type]

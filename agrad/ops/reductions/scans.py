@@ -36,7 +36,7 @@ def _sums_from_the_end(g: Array, axis: int) -> Array:
 
 
 def _cumprod_rule(g: Array, x: Array, out: Array, axis: int) -> Array:
-    if all_plain(g, x) and is_normal(out):
+    if all_plain(g, x, out) and is_normal(out):
         try:
             with np.errstate(all="raise"):
                 return _sums_from_the_end(g * out, axis) / x

@@ -11,6 +11,7 @@ from agrad.graph.value import plain
 from agrad.ops.reductions import basic
 from agrad.ops.reductions.lanes import as_mask
 from agrad.ops.reductions.scans import nans_as
+from agrad.primitives.following import check, maybe_any
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand
 from agrad.primitives.publishing import implements
@@ -25,15 +26,18 @@ _nanmean = primitive(
 )
 
 
+def _warn_of_empty_lanes() -> None:
+    warnings.warn("All-NaN slice encountered", RuntimeWarning, stacklevel=6)
+
+
 def _extreme(name: str, ufunc: np.ufunc) -> Callable[..., Array]:
     reduce = basic.extreme(name, ufunc)
 
     def function(a: Operand, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Array:
         out = reduce(a, axis, keepdims, initial, where)
-        empty = np.isnan(plain(out))
-        if not empty.any():
+        if out.dtype.kind not in "fc" or not maybe_any(empty := np.isnan(plain(out))):
             return out
-        warnings.warn("All-NaN slice encountered", RuntimeWarning, stacklevel=4)
+        check(empty, _warn_of_empty_lanes)
         return np.where(empty, np.nan, out)
 
     return function

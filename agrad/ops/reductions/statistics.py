@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from agrad.forks import fence
-from agrad.graph.value import plain
+from agrad.graph import costs
+from agrad.graph.value import Value, plain
 from agrad.ops.reductions.lanes import lane_size
 from agrad.ops.reductions.quantiles import (
     median,
@@ -20,6 +20,9 @@ from agrad.ops.reductions.quantiles import (
 )
 from agrad.ops.reductions.skipping_nan import nanmax, nanmean, nanmin, nanprod, nansum
 from agrad.ops.reductions.variances import nanstd, nanvar, std, var
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import check, maybe_any, refuse
+from agrad.primitives.layout import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many
@@ -65,8 +68,11 @@ def _aligned(weights: Array, x: Array, axis: Axis) -> Array:
 def _weighted_mean(x: Array, weights: Array, axis: Axis, keepdims: bool) -> tuple[Array, Array]:
     dtype = np.result_type(x.dtype, weights.dtype, *([] if x.dtype.kind in "fc" else [float]))
     total = weights.sum(axis, dtype, keepdims=keepdims)
-    if np.any(plain(total) == 0):
-        raise ZeroDivisionError("the weights sum to zero, so they cannot be normalized.")
+    refuse(
+        plain(total) == 0,
+        ZeroDivisionError,
+        "the weights sum to zero, so they cannot be normalized.",
+    )
     return np.multiply(x, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total, total
 
 
@@ -111,9 +117,15 @@ def _sample_weights(weights: Operand, name: str, samples: int) -> Array:
     weights_ = operand(weights).astype(float)
     if weights_.shape != (samples,):
         raise RuntimeError(f"`{name}` must have shape {(samples,)}, not {weights_.shape}.")
-    if (plain(weights_) < 0).any():
-        raise ValueError(f"`{name}` cannot be negative.")
+    refuse(plain(weights_) < 0, ValueError, f"`{name}` cannot be negative.")
     return weights_
+
+
+def _warn_of_too_few_samples() -> None:
+    warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=5)
+
+
+_plain_dot = ConstantOp("cov", np.dot, forward_cost=lambda x, y: 4 * x.size * len(x) * costs.FLOP)
 
 
 @implements(np.cov)
@@ -143,8 +155,11 @@ def cov(
     weights, freedom = None, samples - ddof
     if fweights is not None:
         weights = _sample_weights(constant(fweights, "`fweights`"), "fweights", samples)
-        if (weights % 1).any():
-            raise TypeError("`fweights` must be integers. Pass other weights as `aweights`.")
+        refuse(
+            weights % 1 != 0,
+            TypeError,
+            "`fweights` must be integers. Pass other weights as `aweights`.",
+        )
         freedom = weights.sum() - ddof
     if aweights is not None:
         trust = _sample_weights(aweights, "aweights", samples)
@@ -155,14 +170,14 @@ def cov(
         mean, total = _weighted_mean(x, weights[None], 1, True)
         if aweights is not None:
             freedom = (total - ddof * (weights * trust).sum() / total)[0, 0]
-    if plain(freedom) <= 0:
-        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=3)
-        freedom = 0.0
+    if maybe_any(too_few := plain(freedom) <= 0):
+        check(too_few, _warn_of_too_few_samples)
+        freedom = np.where(too_few, 0.0, freedom) if isinstance(too_few, Value) else 0.0
 
     x = _as_dtype(x - mean, x.dtype)
     weighted = x if weights is None else x * weights
-    with fence():
-        products = np.dot(x, np.conjugate(weighted.T) if x.dtype.kind == "c" else weighted.T)
+    dot = _plain_dot if all_plain(x, weighted) else np.dot
+    products = dot(x, np.conjugate(weighted.T) if x.dtype.kind == "c" else weighted.T)
     return np.squeeze(_as_dtype(products * np.divide(1, freedom), products.dtype))
 
 

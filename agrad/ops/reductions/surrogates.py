@@ -16,7 +16,7 @@ def surrogate(name: str) -> Callable[..., Array]:
     `value` is what NumPy made of the plain operands, with its dtype, rounding and warnings.
     `formula()` computes it from tensors, and runs only if one of `operands` is being recorded.
     """
-    op = primitive(name, lambda x, value: value, lambda g: g, cost=0)
+    op = primitive(name, lambda x, value: value, lambda g: g, cost=0, forward_cost=lambda *_: 0)
 
     def function(value: Any, formula: Callable[[], Array], *operands: Any) -> Array:
         if not any(map(is_recorded, operands)):

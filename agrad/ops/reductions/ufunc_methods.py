@@ -12,6 +12,8 @@ from agrad.ops.reductions import basic, scans
 from agrad.ops.reductions.lanes import as_mask, masked, reduced_axes, tied, to_lanes
 from agrad.ops.reductions.recurrences import recur, recur_backwards, times
 from agrad.ops.reductions.surrogates import surrogate
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import surely_all
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, operand
@@ -32,7 +34,7 @@ def _by_tie(x: Array, best: Any) -> Array:
 
 def _by_power(power: np.ufunc) -> Weigh:
     def weigh(x: Array, best: Any) -> Array:
-        if np.isfinite(best).all():
+        if surely_all(np.isfinite(best)):
             return power(x - best)
         return power(np.where(np.isinf(best) & (plain(x) == best), 0, x - best))
 
@@ -98,6 +100,19 @@ _SCANS: dict[np.ufunc, Callable[..., Array]] = {
 _as_reduction = surrogate("reduce")
 
 
+def _reduce_forward(
+    x: Any, ufunc: np.ufunc, axis: Axis, dtype: Any, keepdims: bool, where: Any, initial: Any
+) -> Any:
+    options = {} if initial is None else {"initial": initial[()]}
+    return ufunc.reduce(x, axis, dtype, keepdims=keepdims, where=where, **options)
+
+
+_numpys_reduce = ConstantOp("reduce", _reduce_forward, cost=12)
+_numpys_accumulate = ConstantOp(
+    "accumulate", lambda x, ufunc, axis, dtype: ufunc.accumulate(x, axis, dtype), cost=12
+)
+
+
 def _fold(ufunc: np.ufunc, lanes: Array, where: Any) -> Array:
     """Reduce each row, over the elements that `where` selects. The first one always counts."""
     if ufunc in _LOG_SUMS:
@@ -129,8 +144,8 @@ def _reduce(
         return _EXTREMES[ufunc](x, axis, keepdims, initial, where)
 
     where = as_mask(where)
-    options = {} if initial is None else {"initial": plain(operand(initial))[()]}
-    value = ufunc.reduce(plain(x), axis, dtype, keepdims=keepdims, where=where, **options)
+    given = None if initial is None else operand(initial)
+    value = _numpys_reduce(x, ufunc, axis, dtype, keepdims, where, given)
 
     def formula() -> Array:
         lanes = to_lanes(x, axis).astype(value.dtype)
@@ -148,7 +163,7 @@ def _reduce(
 def _accumulate(ufunc: np.ufunc, array: Operand, axis: Any = 0, dtype: Any = None) -> Array:
     x = operand(array) if dtype is None else operand(array).astype(dtype)
     if not (is_recorded(x) and x.ndim):
-        return ufunc.accumulate(plain(x), axis, dtype)
+        return _numpys_accumulate(x, ufunc, axis, dtype)
     axes = reduced_axes(axis, x.ndim)
     if len(axes) != 1:
         raise ValueError(f"`accumulate` runs along one axis, not {len(axes)}. Pass an integer.")

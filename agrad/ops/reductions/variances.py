@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from agrad.graph.value import plain
 from agrad.ops.reductions.lanes import Mask, as_mask, divided, lane_size, masked, with_axes
+from agrad.primitives.following import either
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, operand
@@ -47,9 +48,17 @@ def _std_rule(
     g, out = with_axes(_real(g), x.shape, axis), with_axes(_real(out), x.shape, axis)
     mean, deviations = _center(x, axis, where, centered)
     freedom = _freedom(x, axis, where, ddof)
-    if _is_accurate(plain(out), plain(mean), x.dtype):
-        return masked(divided(g, freedom) / out * deviations, where)
+    part = either(
+        _is_accurate(plain(out), plain(mean), x.dtype),
+        lambda: divided(g, freedom) / out * deviations,
+        lambda: _rescaled_std_rule(g, deviations, freedom, axis, where, centered),
+    )
+    return masked(part, where)
 
+
+def _rescaled_std_rule(
+    g: Array, deviations: Array, freedom: Array, axis: Axis, where: Mask, centered: bool
+) -> Array:
     # A second pass takes out the mean's rounding error, so that equal elements give exactly 0.
     _, deviations = _center(deviations, axis, where, centered)
     # The gradient does not depend on the scale, so choose one at which squares are safe.
@@ -58,14 +67,14 @@ def _std_rule(
     unit = deviations / np.where(kink, 1, scale)
     squares = np.real(unit * np.conjugate(unit)).sum(axis, keepdims=True)
     factor = np.where(kink, 0, divided(g, np.sqrt(freedom)) / np.sqrt(np.where(kink, 1, squares)))
-    return masked(repair_zeros(g, factor * unit), where)
+    return repair_zeros(g, factor * unit)
 
 
-def _is_accurate(std: Any, mean: Any, dtype: np.dtype[Any]) -> bool:
-    """Whether no lane's result was spoilt by overflow, underflow or the rounding of its mean."""
+def _is_accurate(std: Any, mean: Any, dtype: np.dtype[Any]) -> Array:
+    """Which lanes' results were spared overflow, underflow and the rounding of their mean."""
     limits = max(np.finfo(dtype), np.finfo(std.dtype), key=lambda limits: float(limits.eps))
     floor = np.sqrt(limits.eps) * np.abs(mean) + np.sqrt(limits.tiny / limits.eps)
-    return bool(((std > floor) & (std < np.inf)).all())
+    return (std > floor) & (std < np.inf)
 
 
 def _declare(

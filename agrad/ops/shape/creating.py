@@ -1,5 +1,6 @@
 """Creating, copying and casting."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -7,10 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from agrad.graph import costs
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Value, plain, wrap
 from agrad.ops.indexing.subscripts import storable
 from agrad.ops.shape.reshaping import Order, refuse_subok
+from agrad.primitives.following import metadata
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import NUMBERS, Array, Operand, constant, numeric_array, operand
 from agrad.primitives.publishing import DISPATCH, implements, implements_many
@@ -40,13 +43,18 @@ def _full_forward(value: Any, shape: Lengths, dtype: DTypeLike, order: Any) -> A
     return np.full(shape, value, dtype, order)
 
 
+def _filling_cost(shape: Lengths) -> float:
+    """Nanoseconds to fill a new array. NumPy takes a number for a shape, too."""
+    return float(math.prod(shape if np.iterable(shape) else [shape]) * costs.ELEMENT)
+
+
 def _full_rule(g: Array, value_shape: tuple[int, ...]) -> Array:
     extra = len(value_shape) - g.ndim  # NumPy drops a value's leading axes of length 1
     return g.reshape((1,) * extra + g.shape) if extra > 0 else g
 
 
 def _ramp_rule(g: Array, endpoint: bool, first: int, last: int) -> Array:
-    weights = np.linspace(first, last, len(g), endpoint, dtype=plain(g).real.dtype)
+    weights = np.linspace(first, last, len(g), endpoint, dtype=np.finfo(g.dtype).dtype)
     return (g * weights.reshape((-1,) + (1,) * (g.ndim - 1))).sum(axis=0)
 
 
@@ -59,13 +67,22 @@ cast = primitive(
 duplicate = primitive(
     "copy", lambda x, order: x.copy(order), lambda g: g, holomorphic=False, cost=0
 )
-_full = primitive("full", _full_forward, _full_rule, holomorphic=False)
+_full = primitive(
+    "full",
+    _full_forward,
+    _full_rule,
+    forward_cost=lambda value, shape, dtype, order: _filling_cost(shape),
+    holomorphic=False,
+)
 _linspace = primitive(
     "linspace",
     lambda start, stop, num, endpoint: np.linspace(start, stop, num, endpoint),
     lambda g, endpoint: _ramp_rule(g, endpoint, 1, 0),
     lambda g, endpoint: _ramp_rule(g, endpoint, 0, 1),
     cost=3,
+    forward_cost=lambda start, stop, num, endpoint: (
+        3 * num * _filling_cost(np.broadcast(start, stop).shape)
+    ),
     holomorphic=False,
 )
 
@@ -120,8 +137,10 @@ def array(
                 "good, use ag.tensor(array, copy=False)."
             )
         return _new(np.array(object, dtype, order=order, ndmin=ndmin))
-    if copy or np.array(x._array, dtype, copy=copy, order=order) is not x._array:
-        x = as_buffer(cast(x, x._array.dtype if dtype is None else dtype, order or "K", "unsafe"))
+    given = metadata(x)
+    casts = copy is None and dtype is not None and given.dtype != dtype
+    if copy or casts or np.array(given, dtype, copy=copy, order=order) is not given:
+        x = as_buffer(cast(x, given.dtype if dtype is None else dtype, order or "K", "unsafe"))
     return x.reshape((1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
 
 
@@ -176,7 +195,7 @@ def full(
     _check_device(device)
     value = operand(fill_value) if dtype is None else storable(fill_value, np.dtype(dtype))
     out = _full(value, shape, dtype, order)
-    numeric_array(plain(out))
+    numeric_array(metadata(out))
     return as_buffer(out if isinstance(out, Value) else wrap(out))
 
 
@@ -193,7 +212,7 @@ def zeros_like(
     """A tensor of zeros shaped like `a`, which recorded values can be assigned into."""
     _check_device(device)
     refuse_subok(subok)
-    return _new(np.zeros_like(plain(operand(a)), dtype, order, shape=shape))
+    return _new(np.zeros_like(metadata(operand(a)), dtype, order, shape=shape))
 
 
 @implements(np.ones_like)
@@ -238,7 +257,7 @@ def full_like(
 ) -> Array:
     """A tensor shaped like `a`, filled with a value, which may be a tensor."""
     refuse_subok(subok)
-    model = np.empty_like(plain(operand(a)), dtype, order, shape=shape)
+    model = np.empty_like(metadata(operand(a)), dtype, order, shape=shape)
     layout: Any = "F" if np.isfortran(model) else "C"
     return full(model.shape, fill_value, model.dtype, layout, device=device)
 

@@ -1,11 +1,13 @@
 """Diagonals and triangles."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from agrad.graph import costs
 from agrad.graph.node import Shape
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
@@ -20,21 +22,41 @@ def _embed_forward(values: Any, shape: Shape, where: tuple[int, int, int]) -> An
     return out
 
 
+def _triangle_cost(x: Any, k: int) -> float:
+    return float(3 * (x.size**2 if x.ndim == 1 else x.size) * costs.ELEMENT)  # a vector is repeated
+
+
 # `where` is (offset, axis1, axis2). Each of the two is the other's transpose.
 _diagonal = primitive(
     "diagonal",
     lambda x, where: x.diagonal(*where),
     lambda g, x_shape, where: _embed(g, x_shape, where),
+    forward_cost=lambda *_: 0,  # it gives a view
     holomorphic=False,
 )
 _embed: Callable[..., Array] = primitive(
-    "diag", _embed_forward, lambda g, where: _diagonal(g, where), cost=0, holomorphic=False
+    "diag",
+    _embed_forward,
+    lambda g, where: _diagonal(g, where),
+    cost=0,
+    forward_cost=lambda values, shape, where: math.prod(shape) * costs.ELEMENT,
+    holomorphic=False,
 )
 _tril: Callable[..., Array] = primitive(
-    "tril", lambda x, k: np.tril(x, k), lambda g, k: _tril(g, k), cost=2, holomorphic=False
+    "tril",
+    lambda x, k: np.tril(x, k),
+    lambda g, k: _tril(g, k),
+    cost=2,
+    forward_cost=_triangle_cost,
+    holomorphic=False,
 )
 _triu: Callable[..., Array] = primitive(
-    "triu", lambda x, k: np.triu(x, k), lambda g, k: _triu(g, k), cost=2, holomorphic=False
+    "triu",
+    lambda x, k: np.triu(x, k),
+    lambda g, k: _triu(g, k),
+    cost=2,
+    forward_cost=_triangle_cost,
+    holomorphic=False,
 )
 
 

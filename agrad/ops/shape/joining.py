@@ -15,6 +15,7 @@ from agrad.graph.node import Shape
 from agrad.graph.value import plain
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.subscripts import getitem
+from agrad.primitives.following import metadata
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many
@@ -74,6 +75,7 @@ _split = primitive(
     lambda x, axis, edges: tuple(x[along(axis, slice(*e))] for e in itertools.pairwise(edges)),
     lambda g, out_shape, axis: np.concatenate(_filled(g, out_shape), axis),
     cost=lambda x, out: x.size * costs.ELEMENT + len(out) * costs.NODE,
+    forward_cost=lambda *_: 0,  # it gives views
     holomorphic=False,
 )
 _unstack = primitive(
@@ -81,6 +83,7 @@ _unstack = primitive(
     lambda x, axis: tuple(np.moveaxis(x, axis, 0)),
     lambda g, out_shape, axis: np.stack(_filled(g, out_shape), axis),
     cost=lambda x, out: x.size * costs.ELEMENT + len(out) * costs.NODE,
+    forward_cost=lambda *_: 0,  # it gives views
     holomorphic=False,
 )
 
@@ -90,7 +93,7 @@ def _join(
 ) -> Array:
     shapes = [x.shape for x in parts]
     if not (shapes and shapes[0] and len(set(map(len, shapes))) == 1):
-        np.concatenate([plain(x) for x in parts], axis)  # raises, in NumPy's words
+        np.concatenate([metadata(x) for x in parts], axis)  # raises, in NumPy's words
     axis = normalize_axis_index(axis, len(shapes[0]))
     edges = tuple(itertools.accumulate([shape[axis] for shape in shapes], initial=0))
     return _concatenate(parts, axis, edges, dtype, casting)

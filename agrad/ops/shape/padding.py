@@ -1,14 +1,17 @@
 """Padding, one axis after another, so that a corner is padded from the padding beside it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from agrad.errors import NotDifferentiableError
-from agrad.graph.value import is_recorded, plain, wrap
+from agrad.graph import costs
+from agrad.graph.value import as_value, concrete, is_recorded, wrap
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.subscripts import storable
+from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
@@ -39,11 +42,22 @@ def _middle(g: Array, widths: Widths) -> Array:
     return g[tuple(slice(before, length - after) for length, (before, after) in pairs)]
 
 
+def _pad_forward(x: Any, widths: Widths, mode: Any, keywords: tuple[str, ...], *values: Any) -> Any:
+    return np.pad(x, widths or 0, mode, **dict(zip(keywords, values, strict=True)))
+
+
+def _forward_cost(x: Any, widths: Widths, *settings: Any) -> float:
+    lengths = [length + sum(pair) for length, pair in zip(x.shape, widths, strict=True)]
+    return float(2 * math.prod(lengths) * costs.ELEMENT)
+
+
+_numpys_pad = ConstantOp("pad", _pad_forward, forward_cost=_forward_cost)
 _pad_constant = primitive(
     "pad",
     lambda x, widths, values: np.pad(x, widths, constant_values=values),
     _middle,
     cost=0,
+    forward_cost=_forward_cost,
     holomorphic=False,
 )
 
@@ -66,8 +80,11 @@ def pad(
     if mode == "empty" and not kwargs:
         mode = "constant"
     if not any(map(is_recorded, given)):
-        settings = {key: constant(value, f"`{key}`") for key, value in kwargs.items()}
-        return wrap(np.pad(plain(x), widths or 0, mode, **settings))  # type: ignore[call-overload]
+        values = [constant(value, f"`{key}`") for key, value in kwargs.items()]
+        if callable(mode):  # the user's code, which no replay may skip
+            array = concrete(x, "pads with a function")
+            return wrap(_pad_forward(array, widths, mode, tuple(kwargs), *values))
+        return as_value(_numpys_pad(x, widths, mode, tuple(kwargs), *values))
     if callable(mode):
         raise NotDifferentiableError(
             "agrad cannot differentiate `pad` with a function as its mode. Use a named mode, or "

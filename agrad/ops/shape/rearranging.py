@@ -8,15 +8,18 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from agrad.graph import costs
 from agrad.graph.node import Shape
-from agrad.graph.value import plain
+from agrad.graph.value import concrete
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.picking import axis_or_flat
-from agrad.ops.indexing.subscripts import storable, with_item
+from agrad.ops.indexing.subscripts import getitem, storable, with_item
 from agrad.ops.shape.diagonals import diag, diagflat, diagonal, tril, triu
 from agrad.ops.shape.windows import sliding_window_view
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import as_array
 from agrad.primitives.op import primitive
-from agrad.primitives.operands import Array, Axis, Operand, constant, operand
+from agrad.primitives.operands import Array, Axis, Operand, constant, holds_tensor, operand
 from agrad.primitives.publishing import implements
 
 __all__ = [
@@ -56,9 +59,21 @@ def _tile_rule(g: Array, x_shape: Shape, reps: Shape) -> Array:
 
 
 _repeat = primitive(
-    "repeat", lambda x, count, axis: x.repeat(count, axis), _repeat_rule, cost=2, holomorphic=False
+    "repeat",
+    lambda x, count, axis: x.repeat(count, axis),
+    _repeat_rule,
+    cost=2,
+    forward_cost=lambda x, count, axis: 2 * x.size * count * costs.ELEMENT,
+    holomorphic=False,
 )
-_tile = primitive("tile", lambda x, reps: np.tile(x, reps), _tile_rule, cost=2, holomorphic=False)
+_tile = primitive(
+    "tile",
+    lambda x, reps: np.tile(x, reps),
+    _tile_rule,
+    cost=2,
+    forward_cost=lambda x, reps: x.size * math.prod(reps) * costs.ELEMENT,
+    holomorphic=False,
+)
 _roll: Callable[..., Array] = primitive(
     "roll",
     lambda x, shift, axis: np.roll(x, shift, axis),
@@ -70,7 +85,25 @@ _flip: Callable[..., Array] = primitive(
     lambda x, axes: np.flip(x, axes),
     lambda g, axes: _flip(g, axes),
     cost=0,
+    forward_cost=lambda *_: 0,  # it gives a view
     holomorphic=False,
+)
+
+
+def _untrimmed_forward(x: Any, trim: Any, axis: Axis) -> Any:
+    """The start and the stop of what `trim_zeros` keeps of each axis."""
+    kept = np.trim_zeros(x, trim, axis).shape
+    front = np.trim_zeros(x, "f", axis).shape if "f" in trim.lower() else x.shape
+    starts = np.subtract(x.shape, front)
+    return np.stack([starts, starts + kept], axis=1)
+
+
+_untrimmed = ConstantOp("trim_zeros", _untrimmed_forward, cost=10, shape_from_values=True)
+_repeated_places = ConstantOp(
+    "repeat", lambda length, counts: np.arange(length).repeat(counts), shape_from_values=True
+)
+_remaining_places = ConstantOp(
+    "delete", lambda length, obj: np.delete(np.arange(length), obj), shape_from_values=True
 )
 
 
@@ -85,7 +118,7 @@ def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Array:
     counts = constant(repeats, "`repeats`")
     if isinstance(counts, int | np.integer) and counts >= 0:
         return _repeat(x, int(counts), axis)
-    return x[along(axis, np.arange(x.shape[axis]).repeat(counts))]
+    return getitem(x, along(axis, _repeated_places(x.shape[axis], counts)))
 
 
 @implements(np.tile)
@@ -107,6 +140,8 @@ def resize(a: Operand, new_shape: int | Sequence[int]) -> Array:
 def roll(a: Operand, shift: Operand, axis: int | Sequence[int] | None = None) -> Array:
     """Shift elements along axes, with those that fall off one end entering at the other."""
     axes = None if axis is None else _integers(axis, "`axis`")
+    if holds_tensor(shift := constant(shift, "`shift`")):
+        return _roll(a, tuple(np.atleast_1d(as_array(shift, int))), axes)
     return _roll(a, _integers(shift, "`shift`", int), axes)
 
 
@@ -144,14 +179,17 @@ def rot90(m: Operand, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
 def delete(arr: Operand, obj: Operand | slice, axis: int | None = None) -> Array:
     """Leave out the slices at given indices along an axis."""
     x, axis = axis_or_flat(arr, axis)
-    return x[along(axis, np.delete(np.arange(x.shape[axis]), constant(obj, "`obj`")))]
+    return getitem(x, along(axis, _remaining_places(x.shape[axis], constant(obj, "`obj`"))))
 
 
 @implements(np.insert)
 def insert(arr: Operand, obj: Operand | slice, values: Operand, axis: int | None = None) -> Array:
     """Insert values before given indices along an axis."""
     x, axis = axis_or_flat(arr, axis)
-    new, where = storable(values, x.dtype), constant(obj, "`obj`")
+    new, where = (
+        storable(values, x.dtype),
+        concrete(constant(obj, "`obj`"), "inserts at places that a tensor gives"),
+    )
     old, marks = np.zeros(x.shape[axis], int), np.array(1)
     count = len(np.insert(old, where, marks)) - len(old)
     if count == 1:  # all the values go in at one place, so they decide how many slices are new
@@ -175,7 +213,4 @@ def trim_zeros(
     x = operand(filt)
     if not x.ndim:
         return x
-    kept = np.trim_zeros(plain(x), trim, axis).shape
-    front = np.trim_zeros(plain(x), "f", axis).shape if "f" in trim.lower() else x.shape
-    starts = np.subtract(x.shape, front)
-    return x[tuple(slice(start, start + n) for start, n in zip(starts, kept, strict=True))]
+    return x[tuple(slice(*ends) for ends in _untrimmed(x, trim, axis).tolist())]

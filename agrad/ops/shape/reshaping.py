@@ -7,7 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from agrad.graph.value import plain
+from agrad.graph.value import Value, plain
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import metadata
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, operand
 from agrad.primitives.publishing import implements, implements_many
@@ -52,8 +54,33 @@ _transpose = view(
     cost=0,
 )
 _broadcast_to = primitive(
-    "broadcast_to", lambda x, shape: np.broadcast_to(x, shape), lambda g: g, holomorphic=False
+    "broadcast_to",
+    lambda x, shape: np.broadcast_to(x, shape),
+    lambda g: g,
+    forward_cost=lambda *_: 0,
+    holomorphic=False,
 )
+
+
+def _axes_by_stride(x: Any) -> list[int]:
+    if x.size and any(n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True)):
+        raise ValueError("a broadcast array has no order in memory. Pass order='C'.")
+    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+
+
+def _places_forward(x: Any, shape: tuple[int, ...], order: str) -> Any:
+    places = np.arange(x.size).reshape(x.shape)
+    if order == "K":
+        return places.transpose(_axes_by_stride(x)).reshape(shape)
+    return places.reshape(shape, order="F" if np.isfortran(x) else "C")
+
+
+_places = ConstantOp("memory_order", _places_forward, cost=3)
+
+
+def _in_memory_order(x: Array, shape: tuple[int, ...], order: str) -> Array:
+    """Orders "A" and "K" for a followed value, which may have other strides another time."""
+    return _reshape(x, -1)[_places(x, shape, order)]
 
 
 def refuse_subok(subok: bool) -> None:
@@ -75,9 +102,13 @@ def reshape(
     if order == "C" and copy is None:
         return _reshape(a, shape)
     x = operand(a)
-    shape = plain(x).reshape(shape, order=order, copy=False if copy is False else None).shape
+    # A copy that NumPy needs is left to the op. Only its refusal of one needs the true strides.
+    model = metadata(x) if copy is False else np.broadcast_to(False, x.shape)
+    shape = model.reshape(shape, order=order, copy=False if copy is False else None).shape
     letter = (order or "C").upper()
-    if letter == "F" or (letter == "A" and np.isfortran(plain(x))):
+    if letter == "A" and isinstance(plain(x), Value):
+        result = _in_memory_order(x, shape, letter)
+    elif letter == "F" or (letter == "A" and np.isfortran(metadata(x))):
         result = _reshape(x.T, shape[::-1]).T
     else:
         result = _reshape(x, shape)
@@ -89,29 +120,25 @@ def ravel(a: Operand, order: Order = "C") -> Array:
     """The elements along one axis."""
     x = operand(a)
     if order == "K":
-        data = plain(x)
-        if any(n > 1 and not step for n, step in zip(data.shape, data.strides, strict=True)):
-            if data.size:
-                raise ValueError("a broadcast array has no order in memory. Pass order='C'.")
-        else:
-            x = x.transpose(sorted(range(x.ndim), key=lambda axis: -abs(data.strides[axis])))
-        order = "C"
+        if isinstance(plain(x), Value):
+            return _in_memory_order(x, (x.size,), order)
+        x, order = x.transpose(_axes_by_stride(metadata(x))), "C"
     flat = x.reshape(-1, order=order)
-    return flat if plain(flat).flags.c_contiguous else flat.copy()  # where NumPy copies too
+    return flat if metadata(flat).flags.c_contiguous else flat.copy()  # where NumPy copies too
 
 
 @implements(np.squeeze)
 def squeeze(a: Operand, axis: Axis = None) -> Array:
     """Remove axes of length 1."""
     x = operand(a)
-    return _reshape(x, plain(x).squeeze(axis).shape)
+    return _reshape(x, metadata(x).squeeze(axis).shape)
 
 
 @implements(np.expand_dims)
 def expand_dims(a: Operand, axis: int | Sequence[int]) -> Array:
     """Insert axes of length 1."""
     x = operand(a)
-    return _reshape(x, np.expand_dims(plain(x), axis).shape)
+    return _reshape(x, np.expand_dims(metadata(x), axis).shape)
 
 
 @implements(np.transpose)
@@ -184,7 +211,7 @@ def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[Array, ...]:
 def _at_least(widen: Any, arrays: Sequence[Operand]) -> Array:
     results = []
     for x in map(operand, arrays):
-        shape = widen(plain(x)).shape
+        shape = widen(metadata(x)).shape
         results.append(x if shape == x.shape else _reshape(x, shape))
     return results[0] if len(results) == 1 else tuple(results)
 

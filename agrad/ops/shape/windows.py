@@ -34,6 +34,7 @@ _windows = primitive(
     lambda x, widths, axes: stride_tricks.sliding_window_view(x, widths, axes),
     lambda g, widths, axes: _overlap_add(g, widths, axes),
     cost=2,
+    forward_cost=lambda *_: 0,  # it gives a view
     holomorphic=False,
 )
 _overlap_add: Callable[..., Array] = primitive(

@@ -26,12 +26,18 @@ def _cost(a: Any, v: Any, out: Any) -> float:
     return float(products * _PRODUCT + (a.size + v.size) * _OUTPUT)
 
 
+def _forward_cost(a: Any, v: Any, mode: str) -> float:
+    outputs = abs(a.size - v.size) + 1 if mode == "valid" else a.size + v.size
+    return float(outputs * (min(a.size, v.size) * _PRODUCT + _OUTPUT))
+
+
 _convolve = primitive(
     "convolve",
     lambda a, v, mode: np.convolve(a, v, mode),
     lambda g, a_shape, v, mode: _rule(g, a_shape[0], v, mode),
     lambda g, v_shape, a, mode: _rule(g, v_shape[0], a, mode),
     cost=_cost,
+    forward_cost=_forward_cost,
 )
 
 

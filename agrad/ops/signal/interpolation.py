@@ -6,14 +6,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from agrad.graph.value import plain
+from agrad.ops.indexing.subscripts import getitem
 from agrad.ops.reductions.lanes import along
 from agrad.ops.reductions.surrogates import surrogate
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import maybe_any, refuse
 from agrad.primitives.operands import NUMBERS, Array, Operand, operand
 from agrad.primitives.publishing import implements
 
 __all__ = ["interp", "trapezoid"]
 
 _as_interp = surrogate("interp")
+_numpys_interp = ConstantOp("interp", np.interp, cost=30)
 
 
 def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
@@ -23,7 +27,7 @@ def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
     order = np.concatenate([order[-1:], order, order[:1]])
     laps = np.zeros(order.size)
     laps[[0, -1]] = -1, 1
-    return xp[order] + laps * period, fp[order]
+    return getitem(xp, order) + laps * period, getitem(fp, order)
 
 
 def _formula(x: Array, xp: Array, fp: Array, left: Array, right: Array, period: Array) -> Array:
@@ -33,20 +37,23 @@ def _formula(x: Array, xp: Array, fp: Array, left: Array, right: Array, period: 
         period, left, right = abs(period), None, None
         x, (xp, fp) = x % period, _one_period(xp, fp, period)
     points, knots = plain(x), plain(xp)
-    if not (knots[:-1] <= knots[1:]).all():
-        raise ValueError("`xp` must be increasing. Sort it, and `fp` with it, by np.argsort(xp).")
+    refuse(
+        ~(knots[:-1] <= knots[1:]),
+        ValueError,
+        "`xp` must be increasing. Sort it, and `fp` with it, by np.argsort(xp).",
+    )
 
     # Segment i ends at knot i. The first and the last lie outside the knots, and are flat.
-    after, before = knots.searchsorted(points, "right"), knots.searchsorted(points, "left")
+    after, before = np.searchsorted(knots, points, "right"), np.searchsorted(knots, points, "left")
     steps = (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
     slopes = np.concatenate([np.zeros(1), steps, np.zeros(1)])
-    slope = slopes[after]
-    if (before != after).any():  # on a knot, the two segments that meet there tie
-        slope = (slope + slopes[before]) / 2
+    slope = getitem(slopes, after)
+    if maybe_any(before != after):  # on a knot, the two segments that meet there tie
+        slope = (slope + getitem(slopes, before)) / 2
 
     start = np.maximum(after - 1, 0)
     below, above = points < knots[0], points > knots[-1]
-    out = fp[start] + slope * np.where(below | above, 0, x - xp[start])
+    out = getitem(fp, start) + slope * np.where(below | above, 0, x - getitem(xp, start))
     for outside, fill in ((below, left), (above, right)):
         if fill is not None:
             out = np.where(outside, fill, out)
@@ -68,7 +75,7 @@ def interp(
     its two sides, and beyond the ends it is 0. `xp` must be increasing, unless there is a `period`.
     """
     given: list[Any] = [v if v is None else operand(v) for v in (x, xp, fp, left, right, period)]
-    value = np.interp(*map(plain, given))
+    value = _numpys_interp(*given)
     return _as_interp(value, lambda: _formula(*given), *given)
 
 

@@ -12,6 +12,7 @@ from scipy import special
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import Result, plain
 from agrad.ops.elementwise.rule_helpers import documented, widened
+from agrad.primitives.following import as_array, maybe_any
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
@@ -55,7 +56,7 @@ def _digamma_rule(g: Array, x: Array) -> Array:
 
 def _rgamma_rule(g: Array, x: Array, out: Array) -> Array:
     left = plain(x).real < 0.5
-    if not left.any():
+    if not maybe_any(left):
         return -out * special.psi(x) * g
     # At the poles of gamma that would be 0 * inf. The reflection formula has no pole there.
     mirror = 1 - np.where(left, widened(x), 0)
@@ -85,7 +86,7 @@ def polygamma(n: Operand, x: Operand) -> Array:
 
     SciPy's own function cannot take a recorded tensor: call this one.
     """
-    return _polygamma(operand(x), np.asarray(constant(n, "the order of `polygamma`")))
+    return _polygamma(operand(x), as_array(constant(n, "the order of `polygamma`")))
 
 
 _multigammaln = primitive(

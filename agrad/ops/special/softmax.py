@@ -9,6 +9,8 @@ from scipy import special
 
 from agrad.graph.value import Result, plain
 from agrad.ops.elementwise.rule_helpers import promoted, replaced
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import maybe_any, surely_all
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import NUMBERS, Array, Axis, Operand, as_tensors, operand
 from agrad.primitives.publishing import implements
@@ -19,7 +21,7 @@ __all__ = ["log_softmax", "logsumexp", "softmax"]
 def _unused_as_zero(g: Array, part: Array, axis: Axis) -> Array:
     """Note [Zero gradients] for whole slices, such as an unused row that is all -inf."""
     undefined = np.isnan(plain(part))
-    if not undefined.any():
+    if not maybe_any(undefined):
         return part
     return replaced(part, undefined & ~np.any(plain(g), axis, keepdims=True), 0)
 
@@ -62,7 +64,7 @@ def _exponentials(a: Array, candidates: Any, axis: Axis) -> Array:
     `exp(a - out)` would be shorter, but has the rounding error of a large `out`.
     """
     top = np.max(candidates.real, axis, keepdims=True, initial=-np.inf)
-    if np.isfinite(top).all():
+    if surely_all(np.isfinite(top)):
         return np.exp(a - top)
     return np.exp(replaced(a - top, np.isinf(top) & (plain(a) == top), 0))
 
@@ -131,6 +133,11 @@ _weighted = primitive(
     _weight_rule,
     cost=lambda a, b: 15.0 * np.broadcast(a, b).size,
 )
+_sign = ConstantOp(
+    "logsumexp_sign",
+    lambda a, b, axis, keepdims: special.logsumexp(a, axis, b, keepdims, return_sign=True)[1],
+    cost=15,
+)
 
 
 def _beside(x: Any, other: Any) -> Array:
@@ -185,5 +192,5 @@ def logsumexp(
     if "c" in (x.dtype.kind, weights.dtype.kind):
         log = _weighted(x, weights, axis, keepdims, False)
         return as_tensors((np.real(log), np.exp(1j * np.imag(log))))
-    _, sign = special.logsumexp(plain(x), axis, plain(weights), keepdims, return_sign=True)
+    sign = _sign(x, weights, axis, keepdims)
     return as_tensors((_weighted(x, weights, axis, keepdims, True), sign))
