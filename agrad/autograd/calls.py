@@ -9,6 +9,7 @@ from agrad.engine.backward.arguments import backward_call, grad_call, grad_resul
 from agrad.engine.backward.visit import RUNNING
 from agrad.engine.drivers import awaited, blocking
 from agrad.engine.drivers.requests import UserCode
+from agrad.graph.interpreter import unrepeatable
 from agrad.graph.leaf import take_all
 from agrad.primitives.operands import Operand
 from agrad.tensors.core import Tensor
@@ -99,6 +100,7 @@ def take_grads(tensors: Tensors, *, clear: bool = True) -> list[Tensor | None]:
     Whatever other threads do, each call's gradients are all in the result, or all left for the
     next. This is how an optimiser applies each exactly once.
     """
+    unrepeatable("reads .grad")
     if isinstance(tensors, Tensor):
         tensors = [tensors]
     leaves = [tensor._accumulator() for tensor in tensors]

@@ -22,6 +22,7 @@ from agrad.modes import QUIET
 
 Key = tuple[int, ...]  # a part's place in the sum; it begins with the ticket
 
+_RETURNED: Key = (-1,)  # of a gradient that was taken out and put back: before every ticket
 _LEAF = Rules("leaf")
 _key_of = itemgetter(0)
 
@@ -65,6 +66,13 @@ class Leaf(Node):
 
     Sums can be large, so they are computed outside the lock, and kept only if `_epoch` shows that
     nothing but new last parts came in between.
+
+    Attributes:
+        installed_writes: How many writes the tensor's value shows.
+        pending_writes: A token for each optimiser step that has taken this gradient, and has yet
+            to install its value.
+        aside: The parts that each `clip_grad_norm_` under way is working on. They are still in
+            the gradient for whoever reads or replaces it, but no step takes them.
     """
 
     __slots__ = (
@@ -75,18 +83,22 @@ class Leaf(Node):
         "_loan",
         "_source",
         "after_commit",
+        "aside",
+        "installed_writes",
         "parts",
+        "pending_writes",
         "size",
         "value",
         "watched",
-        "writes",
     )
 
     def __init__(self, value: NDArray[Any]) -> None:
         super().__init__(_LEAF, (), None, value.shape, value.dtype, costs.NODE)
         self.size = value.size
         self.value = value  # the tensor's current array
-        self.writes = 0
+        self.installed_writes = 0
+        self.pending_writes: set[object] = set()
+        self.aside: dict[object, list[tuple[Key, Any]]] = {}
         self.after_commit: dict[object, Callable[[], Any]] = {}
         self.parts: list[tuple[Key, Any]] = []
         self.watched = False  # whether the ledger will come back to fold the parts
@@ -95,6 +107,16 @@ class Leaf(Node):
         self._epoch = 0
         self._loan: _Loan | None = None
         self._source: weakref.ref[Extras] | None = None
+
+    @property
+    def writes(self) -> int:
+        """What staleness is measured against. A step counts from when it takes the gradient."""
+        return self.installed_writes + len(self.pending_writes)
+
+    def drop_pending_writes(self) -> None:
+        """Keep the steps under way off a value that is being restored, under the same lock."""
+        self.installed_writes += len(self.pending_writes)
+        self.pending_writes.clear()
 
     @property
     def retaining(self) -> Extras | None:
@@ -137,13 +159,13 @@ class Leaf(Node):
     def read(self) -> Any:
         """The gradient as it stands, or None. Reading does not fix the order of the parts."""
         with GRAPH_LOCK:
-            if not self.parts:
+            if not self.parts and not self.aside:
                 return self._base
-            epoch, count = self._epoch, len(self.parts)
-            terms = self._terms(count)
+            epoch, count, aside = self._epoch, len(self.parts), self._terms_aside()
+            terms = aside + self._terms(count)
         total = _sum(terms)
         with GRAPH_LOCK:
-            if self._epoch == epoch:
+            if self._epoch == epoch and not aside:
                 self._known = (count, total)
         return total
 
@@ -178,8 +200,37 @@ class Leaf(Node):
         """Drop the base and the parts."""
         with GRAPH_LOCK:
             self._restart(grad, [])
-            if self._loan is not None:
-                self._loan.void = True
+            self.aside.clear()
+            self._void_loan()
+
+    def take(self, clear: bool) -> list[Any]:
+        """The terms of the gradient for a step, not yet summed. The caller holds the lock."""
+        terms = self._terms(len(self.parts))
+        if clear and terms:
+            self._restart(None, [])
+            self._void_loan()
+        return terms
+
+    def give_back(self, terms: Sequence[Any]) -> None:
+        """Undo `take`, beside whatever has arrived since. The caller holds the lock."""
+        self._merge([(_RETURNED, term) for term in terms])
+
+    def set_aside(self, owner: object) -> list[Any]:
+        """Add the gradient to `aside[owner]`, and give its terms. The caller holds the lock."""
+        if not self.empty:
+            base = [] if self._base is None else [(_RETURNED, self._base)]
+            self.aside[owner] = self.aside.get(owner, []) + base + self.parts
+            self._restart(None, [])
+        return [part for _, part in self.aside.get(owner, ())]
+
+    def put_back(self, owner: object, instead: Any = None) -> None:
+        """Undo `set_aside`, unless the gradient was replaced since. The caller holds the lock."""
+        if (parts := self.aside.pop(owner, None)) is None:
+            return
+        if instead is not None:
+            parts = [(_RETURNED, instead)]
+            self._void_loan()
+        self._merge(parts)
 
     @contextmanager
     def lend(self) -> Iterator[NDArray[Any]]:
@@ -190,6 +241,7 @@ class Leaf(Node):
                     "this tensor's gradient is already lent by mutable_grad(), and one of two "
                     "edits would be lost. Leave the other block first, or share a lock."
                 )
+            self._end_asides()
             loan = self._loan = _Loan()
             lent = {id(part) for part in self.parts}
             keep_alive, terms = list(self.parts), self._terms(len(self.parts))
@@ -201,11 +253,29 @@ class Leaf(Node):
             array.flags.writeable = False
             with GRAPH_LOCK:
                 if not loan.void:  # else it was set or taken meanwhile, which came later
+                    self._end_asides()
                     self._restart(edited, [part for part in self.parts if id(part) not in lent])
             del keep_alive
         finally:
             if self._loan is loan:
                 self._loan = None
+
+    def _void_loan(self) -> None:
+        if self._loan is not None:
+            self._loan.void = True
+
+    def _end_asides(self) -> None:
+        for owner in list(self.aside):
+            self.put_back(owner)
+
+    def _merge(self, parts: list[tuple[Key, Any]]) -> None:
+        base, parts = self._base, sorted(parts + self.parts, key=_key_of)
+        if base is None and parts and parts[0][0] == _RETURNED:
+            base = parts.pop(0)[1]
+        self._restart(base, parts)
+
+    def _terms_aside(self) -> list[Any]:
+        return [part for parts in self.aside.values() for _, part in parts]
 
     def _is_lent(self) -> bool:
         return self._loan is not None and self._loan.pid == os.getpid()
@@ -236,7 +306,7 @@ class Leaf(Node):
 def take_all(leaves: Sequence[Leaf], clear: bool) -> list[Any]:
     """The gradients of many leaves at one instant: each call is in all of them or in none."""
     with GRAPH_LOCK:
-        taken = [leaf._terms(len(leaf.parts)) for leaf in leaves]
+        taken = [leaf._terms_aside() + leaf._terms(len(leaf.parts)) for leaf in leaves]
         if clear:
             for leaf in leaves:
                 leaf.replace(None)
@@ -251,4 +321,4 @@ class Version(Node):
     def __init__(self, leaf: Leaf) -> None:
         super().__init__(_LEAF, (), None, leaf.shape, leaf.dtype, 0)
         self.leaf = leaf
-        self.writes = leaf.writes
+        self.writes = leaf.installed_writes

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from agrad.optim.optimizer import Optimizer, Options, Params, State
+from agrad.optim.elementwise import Elementwise
+from agrad.optim.optimizer import Params
+from agrad.optim.updates import Options, State
 
 _BLOCK = 1 << 15  # elements; Adam's seven arrays of this size stay in a core's cache
 
@@ -19,7 +21,7 @@ def _number(name: str, value: Any, below: float = math.inf) -> float:
     return float(value)
 
 
-class SGD(Optimizer):
+class SGD(Elementwise):
     """Stochastic gradient descent, with optional momentum.
 
     >>> w = ag.tensor([1.0, 2.0], requires_grad=True)
@@ -29,6 +31,9 @@ class SGD(Optimizer):
     >>> w.tolist(), w.grad
     ([0.5, 1.0], None)
     """
+
+    _passes = 3.0
+    _state_names = frozenset({"momentum_buffer"})
 
     def __init__(
         self,
@@ -52,9 +57,6 @@ class SGD(Optimizer):
             raise ValueError("nesterov=True needs a momentum above 0, and no dampening.")
         return options | {name: bool(group[name]) for name in ("nesterov", "maximize")}
 
-    def _state_names(self, options: Options) -> set[str]:
-        return {"momentum_buffer"}
-
     def _updated(self, value: Any, grad: Any, state: State, options: Options) -> tuple[Any, State]:
         if options["maximize"]:
             grad = -grad
@@ -72,9 +74,11 @@ class SGD(Optimizer):
         return after, state
 
 
-class Adam(Optimizer):
+class Adam(Elementwise):
     """Adam. Its `weight_decay` is added to the gradient; `AdamW` applies it to the weights."""
 
+    _passes = 6.0
+    _state_names = frozenset({"step", "exp_avg", "exp_avg_sq"})
     _decoupled = False
 
     def __init__(
@@ -102,8 +106,10 @@ class Adam(Optimizer):
             **{name: bool(group[name]) for name in ("amsgrad", "maximize")},
         }
 
-    def _state_names(self, options: Options) -> set[str]:
-        return {"step", "exp_avg", "exp_avg_sq"}
+    def _loaded_options(self, saved: Options) -> Options:
+        # As in PyTorch, AdamW stays AdamW, and Adam takes on the kind of decay that was saved.
+        decoupled = self._decoupled or saved.get("decoupled_weight_decay", False)
+        return super()._loaded_options({**saved, "decoupled_weight_decay": decoupled})
 
     def _updated(self, value: Any, grad: Any, state: State, options: Options) -> tuple[Any, State]:
         count = int(state.get("step", 0)) + 1

@@ -1,15 +1,29 @@
-"""Limiting the size of gradients."""
+"""Limiting the size of gradients.
+
+Other tasks run while the norm is computed, and a step of theirs must not apply a gradient that is
+waiting to be clipped. So the gradients are set aside meanwhile, where no step takes them.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from agrad import Tensor, take_grads
-from agrad.forks import GRAPH_LOCK, fence
+from agrad import Tensor, forks
+from agrad.forks import GRAPH_LOCK
+from agrad.graph import costs
+from agrad.graph.interpreter import unrepeatable
+from agrad.graph.kernels import run_kernel
+from agrad.graph.leaf import Leaf, add_in_order
+from agrad.graph.value import concrete
+from agrad.modes import Block
+
+_ROUNDS = 3  # how often clipping starts over for gradients that arrive meanwhile
+_under_way: dict[object, list[Leaf]] = {}
 
 
 def clip_grad_norm_(
@@ -20,7 +34,8 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scale the gradients so that their joint norm is at most `max_norm`. Returns the old norm.
 
-    It is atomic: a gradient that another thread commits is either part of this, or added after.
+    A gradient that another thread commits is either part of this, or added after. A step that
+    another task takes meanwhile leaves these gradients for the next.
     With `error_if_nonfinite`, a norm of inf or NaN raises and leaves the gradients as they are.
 
     >>> w = ag.tensor([0.0, 0.0], requires_grad=True)
@@ -40,20 +55,69 @@ def clip_grad_norm_(
             "there are no parameters to clip. Pass model.parameters(), and a new one each time: "
             "it is an iterator."
         )
-    with fence(), GRAPH_LOCK, np.errstate(all="ignore"):
-        taken = zip(params, take_grads(params, clear=False), strict=True)
-        grads = [(param, grad.numpy()) for param, grad in taken if grad is not None]
-        total = _norm(np.array([_norm(grad, order) for _, grad in grads]), order)
-        if error_if_nonfinite and not math.isfinite(total):
-            raise RuntimeError(
-                f"the gradients' norm is {total}, so they cannot be clipped. Drop them with "
-                "zero_grad(), and find the source with ag.debug()."
-            )
-        factor = limit / (total + 1e-6)
-        if not factor >= 1:
-            for param, grad in grads:
-                param.grad = Tensor(_widened(grad) * factor, grad.dtype, copy=False)
-    return Tensor(total)
+    unrepeatable("clips gradients")
+    leaves = [leaf for param in params if (leaf := param._accumulator()) is not None]
+    return Tensor(_clip(leaves, limit, order, error_if_nonfinite))
+
+
+def _clip(leaves: list[Leaf], limit: float, order: float, error_if_nonfinite: bool) -> float:
+    owner, rounds = object(), 0
+    cost = sum(2 * costs.NODE + leaf.size * costs.ELEMENT for leaf in leaves)
+    try:
+        _under_way[owner] = leaves
+        while True:
+            with GRAPH_LOCK:
+                terms = [leaf.set_aside(owner) for leaf in leaves]
+            arrays = [[concrete(term, "clips gradients") for term in some] for some in terms]
+            rounds += 1
+            last = rounds == _ROUNDS
+            # The last round does not give way, so no other task on this loop can add a gradient
+            # that the caller's next step would apply unclipped.
+            with Block(runner=None) if last else nullcontext():
+                total, clipped = run_kernel("clip_grad_norm_", cost, _clipped, arrays, limit, order)
+            if error_if_nonfinite and not math.isfinite(total):
+                raise RuntimeError(
+                    f"the gradients' norm is {total}, so they cannot be clipped. Drop them with "
+                    "zero_grad(), and find the source with ag.debug()."
+                )
+            with GRAPH_LOCK:
+                if last or all(
+                    leaf.empty and (owner in leaf.aside) == bool(some)
+                    for leaf, some in zip(leaves, terms, strict=True)
+                ):
+                    for leaf, grad in zip(leaves, clipped, strict=True):
+                        leaf.put_back(owner, grad)
+                    return total
+    finally:
+        _put_back(owner)
+
+
+def _put_back(owner: object) -> None:
+    with GRAPH_LOCK:
+        for leaf in _under_way.pop(owner, ()):
+            leaf.put_back(owner)
+
+
+def _put_back_all() -> None:
+    """A forked child has none of the tasks that were clipping."""
+    for owner in list(_under_way):
+        _put_back(owner)
+
+
+forks.in_child(_put_back_all)
+
+
+@np.errstate(all="ignore")
+def _clipped(terms: list[list[Any]], limit: float, order: float) -> tuple[float, list[Any]]:
+    """The joint norm, and each gradient scaled, or None for one that stays as it is."""
+    grads = [np.asarray(add_in_order(some)) if some else None for some in terms]
+    total = _norm(np.array([_norm(grad, order) for grad in grads if grad is not None]), order)
+    factor = limit / (total + 1e-6)
+    if factor >= 1:
+        return total, [None] * len(grads)
+    return total, [
+        None if grad is None else np.asarray(_widened(grad) * factor, grad.dtype) for grad in grads
+    ]
 
 
 def _widened(array: Any) -> Any:

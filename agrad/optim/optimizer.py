@@ -1,66 +1,59 @@
-"""What every optimiser does with a step, whichever tasks and threads ask for one.
-
-A step has three stages. It *takes* the gradients and joins a queue. The oldest in the queue is
-*computed*, which changes nothing. Then it is *installed*, all at once. Whoever waits for a step
-does the missing stages of those ahead of it, so a plain `step()` on the loop never waits for a
-task, and a step that lost its task to a fork or an interrupt is finished by the next one.
-"""
+"""The base class of optimisers: groups of parameters, their options, and saved state."""
 
 from __future__ import annotations
 
 import asyncio
-import threading
 import warnings
-from collections import deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import anyio
 import anyio.to_thread
-import numpy as np
 from numpy.typing import NDArray
 
 from agrad import Tensor, no_grad, take_grads
-from agrad.forks import GRAPH_LOCK, fence
-from agrad.graph.value import plain
+from agrad.forks import GRAPH_LOCK
+from agrad.graph.interpreter import unrepeatable
+from agrad.graph.kernels import run_kernels
+from agrad.optim.steps import Step, StepQueue
+from agrad.optim.updates import Options, Rule, State
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
-Options: TypeAlias = Mapping[str, Any]
-State: TypeAlias = dict[str, NDArray[Any]]  # of one parameter; its arrays are never written
 
-
-class _Update(NamedTuple):
-    before: NDArray[Any]
-    after: NDArray[Any]
-    state: State
-
-
-@dataclass(eq=False)
-class _Step:
-    work: list[tuple[Tensor, NDArray[Any], Options]]  # a parameter, its gradient, its options
-    updates: list[_Update] | None = None
-    installed: int = 0  # how many of them
-
-    @property
-    def done(self) -> bool:
-        return self.installed == len(self.work)
+_NO_UPDATE = (
+    "{} has no update rule. Define `update(self, value, grad, state, options)`, which returns a "
+    "parameter's next value and state. step() is inherited, and calls it."
+)
 
 
 class Optimizer:
-    """The base class of agrad's optimisers.
+    """The base class of optimisers. A subclass passes its options here, and defines `update`.
+
+    >>> class SignSGD(ag.optim.Optimizer):
+    ...     def __init__(self, params, lr):
+    ...         super().__init__(params, {"lr": lr})
+    ...
+    ...     def update(self, value, grad, state, options):
+    ...         return value - options["lr"] * np.sign(grad), state
+    >>> w = ag.tensor([1.0, -2.0], requires_grad=True)
+    >>> np.sum(w * w).backward_sync()
+    >>> SignSGD([w], lr=0.5).step()
+    >>> w.tolist()
+    [0.5, -1.5]
 
     Attributes:
-        param_groups: A dict for each group, with its "params" and its options. To schedule the
-            learning rate, set `group["lr"]` between steps.
+        param_groups: A dict for each group, with its "params" and its options. They may be
+            changed between steps, as `lr_scheduler` does with `group["lr"]`.
     """
 
+    _passes = 10.0  # what `update` costs, in cheap passes over a parameter
+
     def __init__(self, params: Params, defaults: Options) -> None:
+        if type(self).update is Optimizer.update:
+            raise NotImplementedError(_NO_UPDATE.format(type(self).__name__))
         self.param_groups: list[dict[str, Any]] = []
         self._defaults = dict(defaults)
-        self._state: dict[int, tuple[Tensor, State]] = {}  # by id, since == on tensors compares
-        self._queue: deque[_Step] = deque()
-        self._computing = threading.RLock()
+        self._steps = StepQueue({})
         items = _listed(params)
         if not items:
             raise ValueError(
@@ -95,6 +88,23 @@ class Optimizer:
         self._options(group)
         self.param_groups.append(group)
 
+    def update(
+        self, value: NDArray[Any], grad: NDArray[Any], state: State, options: Options
+    ) -> tuple[NDArray[Any], Mapping[str, Any]]:
+        """Return one parameter's next value and next state. Subclasses define this.
+
+        It must be plain NumPy that changes nothing and waits for nothing, since it may run on a
+        worker thread, and more than once. If it raises, the step changes no parameter and leaves
+        the gradients in `.grad`.
+
+        Args:
+            value: The parameter, as a read-only array. float16 is widened to float32.
+            grad: Its gradient, likewise.
+            state: What the last update returned, as read-only arrays. At first it is empty.
+            options: Those of the parameter's group, as they were when the step began.
+        """
+        raise NotImplementedError(_NO_UPDATE.format(type(self).__name__))
+
     def step(self, *, keep_grad: bool = False) -> None:
         """Take the gradients, clearing them, and update the parameters.
 
@@ -104,7 +114,7 @@ class Optimizer:
         Args:
             keep_grad: Leave `.grad` as it is, as PyTorch does. The next step will apply it again.
         """
-        self._finish(self._take(keep_grad))
+        self._steps.finish(self._take(keep_grad))
 
     async def step_in_thread(self, *, keep_grad: bool = False) -> None:
         """Like `step()`, with the arithmetic on a thread while the loop keeps running.
@@ -114,12 +124,12 @@ class Optimizer:
         """
         step = self._take(keep_grad)
         try:
-            await self._finish_in_thread(step)
+            await self._finish_off_loop(step)
         except asyncio.CancelledError:  # asyncio's own cancel() goes through AnyIO's shield
-            await self._finish_in_thread(step)
+            await self._finish_off_loop(step)
             raise
         finally:
-            self._finish(step)  # has work left only if it was interrupted again
+            self._steps.finish(step)  # has work left only if it was interrupted again
 
     def zero_grad(self) -> None:
         """Throw away the gradients, whichever task computed them. `step()` needs no such call."""
@@ -129,7 +139,7 @@ class Optimizer:
         """The options and the state as of the last installed step, in PyTorch's layout."""
         with GRAPH_LOCK:
             params = self._params()
-            states = [self._state_of(param) for param in params]
+            states = [self._steps.state_of(param) for param in params]
         numbers = iter(range(len(params)))
         return {
             "state": {
@@ -159,53 +169,50 @@ class Optimizer:
                 f"{cause} Load the state_dict() of the same kind of optimiser, made for the same "
                 "parameters."
             ) from error
-        while True:
-            with GRAPH_LOCK:
-                if not self._queue:
-                    self._state = states
-                    for group, options in zip(self.param_groups, groups, strict=True):
-                        group.update(options)
-                    return
-                last = self._queue[-1]
-            self._finish(last)
+        with self._steps.drained():
+            self._steps.states = states
+            for group, options in zip(self.param_groups, groups, strict=True):
+                group.update(options)
 
     def __getstate__(self) -> dict[str, Any]:
         with GRAPH_LOCK:
-            fields = {**vars(self), "_state": list(self._state.values())}
-        return {name: x for name, x in fields.items() if name not in ("_queue", "_computing")}
+            fields = {**vars(self), "_state": list(self._steps.states.values())}
+        del fields["_steps"]
+        return fields
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields, _queue=deque(), _computing=threading.RLock())
-        self._state = {id(param): (param, state) for param, state in fields["_state"]}
+        vars(self).update(fields)
+        states = vars(self).pop("_state")
+        self._steps = StepQueue({id(param): (param, state) for param, state in states})
 
     def _options(self, group: Options) -> Options:
-        """A group's options, checked and as Python numbers, which widen no float32."""
-        raise NotImplementedError
+        """A group's options as `update` gets them. Raises if one is bad."""
+        return {name: x for name, x in group.items() if name != "params"}
 
-    def _state_names(self, options: Options) -> set[str]:
-        raise NotImplementedError
+    def _loaded_options(self, saved: Options) -> Options:
+        """The options to take on from a saved group."""
+        if missing := [name for name in self._defaults if name not in saved]:
+            raise KeyError(missing[0])
+        return {name: x for name, x in saved.items() if name != "params"}
 
-    def _updated(self, value: Any, grad: Any, state: State, options: Options) -> tuple[Any, State]:
-        """The next value and state of a real parameter. It writes to none of its arguments."""
-        raise NotImplementedError
+    def _loaded_state(self, saved: Options, number: int, param: Tensor) -> State:
+        """The state to take on for a parameter. Raises if it does not fit."""
+        return {name: Tensor(x).numpy() for name, x in saved.items()}
+
+    def _rule(self) -> Rule:
+        return Rule(self.update, self._passes)
 
     def _params(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]
 
-    def _state_of(self, param: Tensor) -> State:
-        return self._state.get(id(param), (param, {}))[1]
-
-    def _take(self, keep_grad: bool) -> _Step:
-        params, options = [], []
+    def _take(self, keep_grad: bool) -> Step:
+        unrepeatable("takes an optimiser step")
+        work: list[tuple[Tensor, Options]] = []
         for group in self.param_groups:  # checked now: a bad option must not cost the gradients
-            params += group["params"]
-            options += [self._options(group)] * len(group["params"])
-        with fence():  # a forked child finds each gradient in `.grad` or in the queue
-            taken = zip(params, take_grads(params, clear=not keep_grad), options, strict=True)
-            step = _Step([(p, grad.numpy(), o) for p, grad, o in taken if grad is not None])
-            if step.work:
-                self._queue.append(step)
-        if not step.work:
+            options = self._options(group)
+            work += [(param, options) for param in group["params"]]
+        step = self._steps.take(work, self._rule(), keep_grad)
+        if not step.shares:
             warnings.warn(
                 "this step found no gradient, and changed nothing. Did you forget the `await` in "
                 "`await loss.backward()`? Or else another step has already applied it, or the "
@@ -215,53 +222,10 @@ class Optimizer:
             )
         return step
 
-    def _finish(self, step: _Step) -> None:
-        while not step.done:
-            self._compute_oldest()
-            self._install_oldest()
-
-    async def _finish_in_thread(self, step: _Step) -> None:
+    async def _finish_off_loop(self, step: Step) -> None:
         with anyio.CancelScope(shield=True):
-            while not step.done:
-                await anyio.to_thread.run_sync(self._compute_oldest)
-                self._install_oldest()
-
-    def _compute_oldest(self) -> None:
-        with fence(), self._computing:  # the fence keeps a child from inheriting a held lock
-            with GRAPH_LOCK:
-                step = self._queue[0] if self._queue else None
-            if step is not None and step.updates is None:
-                step.updates = [self._compute(*item) for item in step.work]
-
-    def _install_oldest(self) -> None:
-        with GRAPH_LOCK, no_grad():
-            if not self._queue or (updates := (step := self._queue[0]).updates) is None:
-                return
-            for item, update in zip(
-                step.work[step.installed :], updates[step.installed :], strict=True
-            ):
-                param = item[0]
-                if plain(param) is not update.before:  # written meanwhile: that must not be lost
-                    update = self._compute(*item)
-                param.assign(update.after, copy=False)
-                self._state[id(param)] = (param, update.state)
-                step.installed += 1
-            self._queue.popleft()
-
-    @np.errstate(all="ignore")
-    def _compute(self, param: Tensor, grad: NDArray[Any], options: Options) -> _Update:
-        before, dtype = plain(param), _working_dtype(param)
-
-        def flat(array: NDArray[Any]) -> NDArray[Any]:  # a complex number is two real ones
-            return np.ascontiguousarray(array, dtype).reshape(-1).view(np.finfo(dtype).dtype)
-
-        def shaped(array: NDArray[Any]) -> NDArray[Any]:
-            return array.view(dtype).reshape(before.shape)
-
-        old = {name: x if name == "step" else flat(x) for name, x in self._state_of(param).items()}
-        after, new = self._updated(flat(before), flat(grad), old, options)
-        state = {name: x if name == "step" else shaped(x) for name, x in new.items()}
-        return _Update(before, shaped(after).astype(before.dtype, copy=False), state)
+            for pieces in self._steps.rounds(step):
+                await anyio.to_thread.run_sync(run_kernels, "optimiser step", pieces)
 
     def _parsed(self, saved: Options) -> tuple[list[Options], dict[int, tuple[Tensor, State]]]:
         sizes = [
@@ -272,14 +236,12 @@ class Optimizer:
         groups: list[Options] = []
         states, unclaimed = {}, dict(saved["state"])
         for theirs, ours in zip(saved["param_groups"], self.param_groups, strict=True):
-            names = self._state_names(self._options(theirs))
-            groups.append({name: x for name, x in theirs.items() if name != "params"})
+            groups.append(self._loaded_options(theirs))
+            self._options(groups[-1])
             for number, param in zip(theirs["params"], ours["params"], strict=True):
                 if given := unclaimed.pop(number, None):
-                    if missing := names - set(given):
-                        raise ValueError(f"parameter {number} lacks {sorted(missing)}.")
-                    state = {name: _fitted(name, given[name], number, param) for name in given}
-                    states[id(param)] = (param, state)
+                    with no_grad():
+                        states[id(param)] = (param, self._loaded_state(given, number, param))
         if unclaimed:
             raise ValueError(f"it has state for {list(unclaimed)}, which are in no group.")
         return groups, states
@@ -292,18 +254,3 @@ def _listed(params: Any) -> list[Any]:
             ". Pass model.parameters(), or [w] for one tensor."
         )
     return list(params)
-
-
-def _working_dtype(param: Tensor) -> np.dtype[Any]:
-    return np.promote_types(param.dtype, np.float32)  # in float16, Adam's eps would be zero
-
-
-def _fitted(name: str, given: Any, number: int, param: Tensor) -> NDArray[Any]:
-    shape, dtype = (
-        ((), np.dtype(np.int64)) if name == "step" else (param.shape, _working_dtype(param))
-    )
-    with no_grad():
-        array = Tensor(given, dtype).numpy()
-    if array.shape != shape:
-        raise ValueError(f"`{name}` of parameter {number} has shape {array.shape}, not {shape}.")
-    return array

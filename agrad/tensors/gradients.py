@@ -13,6 +13,7 @@ from agrad.engine.backward.arguments import backward_call
 from agrad.engine.backward.gradients import accept
 from agrad.engine.drivers import awaited, blocking
 from agrad.forks import GRAPH_LOCK
+from agrad.graph.interpreter import unrepeatable
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
 from agrad.graph.scalars import as_buffer
@@ -87,11 +88,13 @@ class Gradients(Value):
     @property
     def grad(self) -> Result | None:
         """The gradient so far, as a read-only snapshot, or None. Set it to None to clear it."""
+        unrepeatable("reads .grad")
         leaf = self._accumulator()
         return None if leaf is None else snapshot(leaf.read())
 
     @grad.setter
     def grad(self, grad: Operand | None) -> None:
+        unrepeatable("sets .grad")
         if grad is not None:
             leaf = self._ensure_leaf()
             leaf.replace(accept(grad, leaf, "the value given to .grad", keep_graph=True))
@@ -111,6 +114,7 @@ class Gradients(Value):
         >>> w.grad.tolist()
         [0.0, 4.0]
         """
+        unrepeatable("edits .grad")
         return self._ensure_leaf().lend()
 
     async def backward(

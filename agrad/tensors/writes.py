@@ -132,7 +132,7 @@ class Writes(Value):
     def _install(self, data: Any, node: Node | None) -> None:
         old = self._node
         if isinstance(old, Version) and node is old:
-            old.leaf.writes += 1
+            old.leaf.installed_writes += 1
             old.leaf.value = data
             node = Version(old.leaf)
         leaf: Leaf | None = getattr(self, "_leaf", None)

@@ -30,7 +30,7 @@ class Held(SGD):
     def _updated(self, *args):
         if threading.get_ident() != self.thread:
             self.loop.call_soon_threadsafe(self.entered.set)
-            assert self.release.wait(60)
+            assert self.release.wait(10)
         return super()._updated(*args)
 
     async def start(self):
@@ -123,7 +123,7 @@ async def test_a_step_in_a_thread_frees_the_loop_and_leaves_later_gradients():
     optimizer = Held([w], 1)
     await (w * 2).backward()
     step = await optimizer.start()
-    await (w * 5).backward()
+    await (w * 5).backward(max_staleness=1)
     assert w.item() == 0
     optimizer.release.set()
     await step
