@@ -40,6 +40,11 @@ QKV = [(2, 3, 2), (2, 4, 2), (2, 4, 3)]
 LABELS, WEIGHTS = np.array([2, 0, -100, 2]), np.array([0.5, 1.0, 2.0])
 SEEN = np.array([[1, 0, 1, 0], [0, 0, 0, 1], [1, 1, 1, 1]], bool)
 
+
+def evaluated_batch_norm(F, x, weight, bias, mean, variance):
+    return F.batch_norm(x, mean, variance, weight, bias)
+
+
 CASES = [
     *(case(name, "matrix", [(2, 3)]) for name in ("relu", "gelu", "silu", "sigmoid", "tanh")),
     *(case(name, "scalar", [()]) for name in ("relu", "gelu", "silu", "sigmoid")),
@@ -95,4 +100,42 @@ CASES = [
     case("max_pool2d", "overlapping", [(1, 4, 5)], kernel_size=3, stride=2, padding=1),
     case("max_pool2d", "ceil", [(1, 1, 6, 4)], kernel_size=2, dilation=(2, 1), ceil_mode=True),
     case("avg_pool2d", "padded", [(1, 2, 4, 3)], kernel_size=(3, 2), stride=2, padding=1),
+    case("max_pool2d", "three-channels", [(2, 3, 2, 2)], kernel_size=2, padding=1),
+    case("adaptive_avg_pool2d", "global", [(2, 2, 3, 2)], output_size=1),
+    case("adaptive_avg_pool2d", "uneven", [(1, 5, 4)], output_size=(3, 2)),
+    case("adaptive_avg_pool2d", "larger", [(1, 1, 2, 3)], output_size=(None, 4)),
+    case("conv1d", "bias", [(2, 2, 5), (3, 2, 2), (3,)], stride=2, padding=1),
+    case("conv1d", "same", [(2, 5), (2, 1, 3)], padding="same", dilation=2, groups=2),
+    case("conv2d", "pointwise", [(2, 3, 2, 2), (2, 3, 1, 1)]),
+    case("conv_transpose2d", "bias", [(2, 2, 2, 2), (2, 1, 2, 3), (1,)]),
+    case(
+        "conv_transpose2d",
+        "strided",
+        [(2, 2, 3), (2, 2, 3, 2)],
+        stride=2,
+        padding=(1, 0),
+        output_padding=(1, 0),
+        groups=2,
+        dilation=(1, 2),
+    ),
+    case("leaky_relu", "matrix", [(2, 3)]),
+    case("leaky_relu", "steep", [(2, 3)], negative_slope=2.5),
+    case("softplus", "matrix", [(2, 3)]),
+    case("softplus", "threshold", [(3, 3)], beta=2, threshold=0.5),
+    case("rms_norm", "plain", [(2, 2, 3)], normalized_shape=(2, 3)),
+    custom("rms_norm-weight", lambda F, x, w: F.rms_norm(x, (3,), w, 0.1), [(2, 3), (3,)]),
+    case("group_norm", "plain", [(2, 6)], num_groups=2),
+    custom(
+        "group_norm-affine",
+        lambda F, x, w, b: F.group_norm(x, 2, w, b),
+        [(2, 4, 3), (4,), (4,)],
+    ),
+    case("batch_norm", "plain", [(4, 2)], running_mean=None, running_var=None, training=True),
+    custom(
+        "batch_norm-training",
+        lambda F, x, w, b: F.batch_norm(x, None, None, w, b, True),
+        [(2, 3, 2, 2), (3,), (3,)],
+    ),
+    custom("batch_norm-eval", evaluated_batch_norm, [(2, 3, 2), (3,), (3,)], WEIGHTS - 1, WEIGHTS),
+    case(ATTENTION, "grouped", [(1, 4, 2, 2), (1, 2, 3, 2), (1, 2, 3, 1)], enable_gqa=True),
 ]

@@ -12,6 +12,14 @@ def relu(x):
     return np.where(x > 0, x, 0)
 
 
+def leaky_relu(x, negative_slope=0.01):
+    return np.where(x > 0, x, x * negative_slope)
+
+
+def softplus(x, beta=1, threshold=20):
+    return np.where(x * beta > threshold, x, np.log(1 + np.exp(x * beta)) / beta)
+
+
 def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
@@ -51,12 +59,31 @@ def layer_norm(x, normalized_shape, weight=1, bias=0, eps=1e-5):
     return unit * weight + bias
 
 
+def rms_norm(x, normalized_shape, weight=1, eps=2.0**-52):
+    axes = tuple(range(-len(normalized_shape), 0))
+    return x / np.sqrt((x * x).mean(axes, keepdims=True) + eps) * weight
+
+
+def group_norm(x, num_groups, weight=1, bias=0):
+    grouped = x.reshape(len(x), num_groups, -1)
+    unit = layer_norm(grouped, grouped.shape[2:]).reshape(x.shape)
+    return (unit.swapaxes(1, -1) * weight + bias).swapaxes(1, -1)
+
+
+def batch_norm(x, running_mean, running_var, weight=1, bias=0, training=False):
+    x, axes = x.swapaxes(1, -1), tuple(range(x.ndim - 1))
+    mean, variance = (x.mean(axes), x.var(axes)) if training else (running_mean, running_var)
+    return ((x - mean) / np.sqrt(variance + 1e-5) * weight + bias).swapaxes(1, -1)
+
+
 def dropout(x, training):
     assert not training
     return x
 
 
-def scaled_dot_product_attention(q, k, v, mask=None, is_causal=False, scale=None):
+def scaled_dot_product_attention(q, k, v, mask=None, is_causal=False, scale=None, enable_gqa=False):
+    if enable_gqa:
+        k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     weights = np.exp(q @ k.swapaxes(-1, -2) * (scale or q.shape[-1] ** -0.5))
     if is_causal:
         mask = np.tri(*weights.shape[-2:], dtype=bool)
@@ -113,6 +140,38 @@ def conv2d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
     pairs = zip(patches, np.split(weight, groups), strict=True)
     out = np.concatenate([np.einsum("...chwij,ocij->...ohw", *pair) for pair in pairs], -3)
     return out if bias is None else out + bias[:, None, None]
+
+
+def conv1d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+    padding = (0, dilation * (weight.shape[2] // 2) if padding == "same" else padding)
+    x, weight = x[..., None, :], weight[..., None, :]
+    return conv2d(x, weight, bias, stride, padding, dilation, groups)[..., 0, :]
+
+
+def conv_transpose2d(
+    x, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1
+):
+    """Spread the pixels out, and convolve with the filters turned around."""
+    stride, padding, extra = (np.broadcast_to(n, 2) for n in (stride, padding, output_padding))
+    rows, columns = (
+        np.eye((length - 1) * step + 1)[::step]
+        for length, step in zip(x.shape[-2:], stride, strict=True)
+    )
+    margins = (np.array(weight.shape[2:]) - 1) * dilation - padding
+    widths = [(0, 0)] * (x.ndim - 2) + list(zip(margins, margins + extra, strict=True))
+    turned = np.concatenate([w.swapaxes(0, 1) for w in np.split(weight, groups)])[..., ::-1, ::-1]
+    return conv2d(np.pad(rows.T @ x @ columns, widths), turned, bias, 1, 0, dilation, groups)
+
+
+def adaptive_avg_pool2d(x, output_size):
+    def averaging(length, size):
+        starts, pixels = np.arange(size)[:, None] * length / size, np.arange(length)
+        inside = (pixels + 1 > starts + 1e-9) & (pixels < starts + length / size - 1e-9)
+        return inside / inside.sum(1, keepdims=True)
+
+    sizes = zip(x.shape[-2:], np.broadcast_to(output_size, 2), strict=True)
+    rows, columns = (averaging(length, size or length) for length, size in sizes)
+    return rows @ x @ columns.T
 
 
 def max_pool2d(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False):

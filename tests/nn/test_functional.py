@@ -5,7 +5,7 @@ import pytest
 
 import agrad as ag
 from agrad.nn import functional as F
-from agrad.nn.functional.kernels import BLOCK
+from agrad.nn.functional.formulas import BLOCK
 from tests.nn import composed
 from tests.nn.cases import ATTENTION, BCE, CASES, LABELS, QKV, case, custom
 

@@ -8,8 +8,11 @@ import numpy as np
 
 from agrad.graph import costs
 from agrad.graph.value import plain
-from agrad.nn.functional.kernels import add_into, indices
+from agrad.nn.functional.formulas import add_into, indices
+from agrad.nn.functional.gating import gated_product
+from agrad.ops.indexing.subscripts import getitem
 from agrad.ops.linalg.matrix_product import as_rows, product
+from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.layout import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
@@ -36,7 +39,7 @@ def _input_rule(g: Array, weight: Array, x_shape: tuple[int, ...]) -> Array:
 
 
 def _weight_rule(g: Array, x: Array) -> Array:
-    return product(as_rows(g).T, as_rows(x))
+    return gated_product(as_rows(g).T, as_rows(x))
 
 
 def _cost(x: Any, weight: Any) -> float:
@@ -75,6 +78,16 @@ def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Arra
     return _affine(x, w, b)
 
 
+def _row_numbers_forward(ids: Any, size: int) -> Any:
+    outside = (ids < 0) | (ids >= size)
+    if outside.any():
+        raise IndexError(f"index {ids[outside][0]} is outside an embedding of {size} rows.")
+    return ids.astype(np.intp)
+
+
+_row_numbers = ConstantOp("embedding_rows", _row_numbers_forward, cost=3, elementwise=True)
+
+
 @implements()
 def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -> Array:
     """The rows of `weight` at the indices `input`. The row `padding_idx` gets no gradient."""
@@ -82,10 +95,8 @@ def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -
     if table.ndim != 2:
         raise ValueError(f"embedding takes the indices, then a 2-D weight, not {table.shape}.")
     size = len(table)
-    outside = (ids < 0) | (ids >= size)
-    if outside.any():
-        raise IndexError(f"index {ids[outside][0]} is outside an embedding of {size} rows.")
-    rows = table[ids]
+    ids = _row_numbers(ids, size)
+    rows = getitem(table, ids)
     if padding_idx is None:
         return rows
     if not -size <= padding_idx < size:

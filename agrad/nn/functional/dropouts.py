@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from agrad.nn.functional.kernels import cast, gated, real
+from agrad.graph import costs
+from agrad.nn.functional.formulas import cast, real
+from agrad.nn.functional.gating import gated
 from agrad.nn.random import generator
-from agrad.primitives.op import primitive
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 
@@ -18,18 +22,33 @@ def check_probability(p: float) -> None:
         raise ValueError(f"a dropout probability must be between 0 and 1, not {p}.")
 
 
-def draw_mask(shape: tuple[int, ...], p: float) -> tuple[Any, float]:
+_draw = ConstantOp(
+    "dropout_mask",
+    lambda shape, p, source: source.random(shape, np.float32) >= p,
+    from_task=generator,
+    forward_cost=lambda shape, *_: math.prod(shape) * 3 * costs.ELEMENT,
+)
+
+
+def draw_mask(shape: tuple[int, ...], p: float) -> tuple[Array, float]:
     """Which elements to keep, and the factor that preserves their expected sum."""
-    return generator().random(shape, np.float32) >= p, 1 / (1 - float(p)) if p < 1 else 0.0
+    return _draw(shape, p), 1 / (1 - float(p)) if p < 1 else 0.0
 
 
 def _forward(x: Any, keep: Any, boost: float) -> Any:
-    out = x * keep
+    out = gated(x, keep)
     out *= boost
     return out
 
 
-_dropout = primitive("dropout", _forward, lambda g, keep, boost: gated(g, keep) * boost, cost=3)
+dropped: Op = primitive(
+    "dropout",
+    _forward,
+    lambda g, keep, boost: dropped(g, keep, boost),
+    cost=3,
+    elementwise=True,
+    finite=True,
+)
 
 
 @implements()
@@ -39,4 +58,4 @@ def dropout(input: Operand, p: float = 0.5, training: bool = True) -> Array:
     if not training or p == 0:
         return operand(input)
     x, dtype = real(input, "dropout")
-    return cast(_dropout(x, *draw_mask(x.shape, p)), dtype)
+    return cast(dropped(x, *draw_mask(x.shape, p)), dtype)

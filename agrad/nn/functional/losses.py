@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from agrad.graph.value import plain
-from agrad.nn.functional.activations import logistic
-from agrad.nn.functional.kernels import BLOCK, cast, indices, real
-from agrad.nn.functional.normalizing import log_softmax, normalized_exp
+from agrad.nn.functional.activations import logistic, smooth_relu
+from agrad.nn.functional.formulas import BLOCK, cast, indices, real
+from agrad.nn.functional.gating import gated
+from agrad.nn.functional.softmaxes import log_softmax, normalized_exp, shifted
+from agrad.ops.linalg.matrix_product import as_rows
+from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
 
 
-def _reduced(losses: Array, reduction: str) -> Array:
+def _check_reduction(reduction: str) -> None:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+
+
+def _reduced(losses: Array, reduction: str) -> Array:
+    _check_reduction(reduction)
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
@@ -30,36 +37,66 @@ def _check_same_shape(name: str, x: Array, target: Array) -> None:
         )
 
 
+def _targets_forward(
+    target: Any, weights: Any, classes: int, ignore_index: int, mean: bool, dtype: np.dtype[Any]
+) -> tuple[Any, Any, Any]:
+    """For each row: its class, its share of the loss, and that share without the class's weight."""
+    counted = target != ignore_index
+    labels = np.where(counted, target, 0).astype(np.intp, copy=False)
+    if labels.view(np.uintp).max(initial=0) >= classes:  # a negative one reads as huge
+        raise IndexError(
+            f"target {target[(labels < 0) | (labels >= classes)][0]} is not one of the {classes} "
+            f"classes, 0 to {classes - 1}. To skip such targets, pass it as ignore_index."
+        )
+    even = counted.astype(dtype)
+    shares = even if weights is None else gated(weights[labels], counted)
+    if not mean:
+        return labels, shares, even
+    divisor = shares.sum(-1, np.float64, keepdims=True)
+    scale = (1 / np.where(divisor, divisor, np.inf)).astype(dtype)
+    return labels, shares * scale, even * scale
+
+
+_targets = ConstantOp("class_targets", _targets_forward, cost=8)
+
+
+def _blocks(rows: Any) -> Iterator[slice]:
+    """Logits can be huge, so no temporary is their size."""
+    step = max(1, BLOCK // rows.shape[1])
+    return (slice(start, start + step) for start in range(0, len(rows), step))
+
+
 @np.errstate(over="ignore", invalid="ignore")  # an ignored row may hold anything
-def _cross_entropy_forward(x: Any, labels: Any, shares: Any, total: bool) -> Any:
-    """The loss of each row times its share. Logits can be huge, so no temporary is their size."""
-    top, sums = x.max(1, keepdims=True), np.empty((len(x), 1), x.dtype)
-    step = max(1, BLOCK // x.shape[1])
-    for start in range(0, len(x), step):
-        rows = slice(start, start + step)
-        block = x[rows] - top[rows]
-        sums[rows] = np.exp(block, out=block).sum(1, keepdims=True)
-    losses = np.log(sums[:, 0]) + (top[:, 0] - x[np.arange(len(x)), labels])
-    losses = np.where(shares != 0, losses * shares, 0)
-    return (losses.sum() if total else losses), (top, sums)
+def _cross_entropy_forward(x: Any, labels: Any, shares: Any, reduction: str) -> Any:
+    """The loss of each row of logits times its share. The last axis of rows is reduced."""
+    rows = as_rows(x)
+    top = rows.max(1, keepdims=True)
+    sums, picked = np.empty_like(top), np.empty(len(rows), x.dtype)
+    for cut in _blocks(rows):
+        block = shifted(rows[cut], top[cut])
+        picked[cut] = block[np.arange(len(block)), labels.reshape(-1)[cut]]
+        sums[cut] = np.exp(block, out=block).sum(1, keepdims=True)
+    losses = np.where(shares != 0, (np.log(sums[:, 0]) - picked).reshape(shares.shape) * shares, 0)
+    if reduction == "mean":
+        return np.where(shares.any(-1), losses.sum(-1), np.nan), (top, sums)
+    return (losses.sum(-1) if reduction == "sum" else losses), (top, sums)
 
 
-def _cross_entropy_rule(g: Array, x: Array, labels: Any, shares: Any, stash: Any) -> Array:
-    factors = (g * shares)[:, None]
+def _cross_entropy_rule(
+    g: Array, x: Array, labels: Array, shares: Array, reduction: str, stash: Any
+) -> Array:
+    factors = gated(g if reduction == "none" else g[..., None], shares)[..., None]
     if stash is None:
-        x = np.where(shares[:, None] != 0, x, 0)
-        return (normalized_exp(x, 1) - (labels[:, None] == np.arange(x.shape[1]))) * factors
-    top, sums = stash
-    part, scales = np.empty(x.shape, x.dtype), factors / sums
-    step = max(1, BLOCK // x.shape[1])
-    for start in range(0, len(x), step):
-        rows = slice(start, start + step)
-        block = np.subtract(x[rows], top[rows], out=part[rows])
-        np.exp(block, out=block)
-        block *= scales[rows]
-    part[np.arange(len(x)), labels] -= factors[:, 0]
-    part[(factors[:, 0] == 0) | (shares == 0)] = 0
-    return part
+        one_hot = labels[..., None] == np.arange(x.shape[-1])
+        return gated(normalized_exp(x, -1) - one_hot, factors)
+    (top, sums), rows, factors = stash, as_rows(x), as_rows(factors)
+    part, scales = np.empty(rows.shape, x.dtype), factors / sums
+    for cut in _blocks(rows):
+        block = np.exp(shifted(rows[cut], top[cut]), out=part[cut])
+        block *= scales[cut]
+    part[np.arange(len(rows)), labels.reshape(-1)] -= factors[:, 0]
+    part[factors[:, 0] == 0] = 0
+    return part.reshape(x.shape)
 
 
 _cross_entropy = primitive(
@@ -91,7 +128,7 @@ def cross_entropy(
     >>> round(ag.nn.functional.cross_entropy([[0.0, 0.0]], [1]).item(), 4)
     0.6931
     """
-    _reduced(np.zeros(1), reduction)
+    _check_reduction(reduction)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing}.")
     (x, dtype), given = real(input, "cross_entropy"), operand(target)
@@ -101,7 +138,7 @@ def cross_entropy(
     classes, shape = x.shape[axis], x.shape[:axis] + x.shape[axis + 1 :]
     weights = None
     if weight is not None:
-        weights = np.array(constant(weight, "the weights of the classes"), x.dtype)
+        weights = cast(operand(constant(weight, "the weights of the classes")), x.dtype)
         if weights.shape != (classes,):
             raise ValueError(f"weight must have shape ({classes},), not {weights.shape}.")
 
@@ -127,49 +164,38 @@ def _by_row(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _against(x: Array, mass: Array, weights: Any) -> Array:
-    logs: Array = log_softmax(x, 1)
-    mass = mass if weights is None else mass * weights
-    if (masked := np.isneginf(plain(logs))).any():  # a class without mass costs 0, and not NaN
-        logs = np.where(masked & (plain(mass) == 0), 0, logs)
-    return -(logs * mass).sum(1)
+def _against(x: Array, mass: Array, weights: Array | None) -> Array:
+    """The loss of each row against probabilities. A class without mass costs nothing."""
+    return -gated(log_softmax(x, 1), mass if weights is None else gated(mass, weights)).sum(1)
 
 
 def _labelled(
-    x: Array, labels: Any, weights: Any, ignore_index: int, reduction: str, smoothing: float
+    x: Array, target: Array, weights: Any, ignore_index: int, reduction: str, smoothing: float
 ) -> Array:
-    classes, counted = x.shape[1], labels != ignore_index
-    labels = np.where(counted, labels, 0)
-    outside = (labels < 0) | (labels >= classes)
-    if outside.any():
-        raise IndexError(
-            f"target {labels[outside][0]} is not one of the {classes} classes, 0 to {classes - 1}. "
-            "To skip such targets, pass it as ignore_index."
-        )
-    shares = counted.astype(x.dtype) if weights is None else counted * weights[labels]
-    divisor = float(shares.sum(dtype=np.float64)) if reduction == "mean" else 1.0
-    scale, total = 1 / divisor if divisor else 0.0, reduction != "none"
-    loss = _cross_entropy(x, labels, shares * (scale * (1 - smoothing)), total)
-    if smoothing:
-        mass = np.array(scale * smoothing / classes, x.dtype)
-        spread = _against(np.where(counted[:, None], x, 0), mass, weights) * counted
-        loss = loss + (spread.sum() if total else spread)
-    return loss if divisor else loss + math.nan
+    classes, mean = x.shape[1], reduction == "mean"
+    labels, shares, even = _targets(target, weights, classes, ignore_index, mean, x.dtype)
+    loss = _cross_entropy(x, labels, shares, reduction)
+    if not smoothing:
+        return loss
+    spread = gated(_against(x, np.array(smoothing / classes, x.dtype), weights), even)
+    if smoothing == 1:  # the label's own loss counts for nothing, even if it is infinite
+        loss = np.where(np.isinf(loss), 0, loss)
+    loss = loss * (1 - smoothing)
+    return loss + (spread if reduction == "none" else spread.sum())
 
 
-def _softplus_forward(x: Any) -> Any:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+@np.errstate(under="ignore")
+def _binary_cross_entropy_forward(x: Any, y: Any) -> Any:
+    wrong_side = gated(np.maximum(x, 0), 1 - y) + gated(np.maximum(-x, 0), y)
+    return wrong_side + np.log1p(np.exp(-np.abs(x)))
 
 
-_softplus = primitive(
-    "softplus", _softplus_forward, lambda g, x: g * logistic(x), cost=4, elementwise=True
-)
 _binary_cross_entropy = primitive(
     "binary_cross_entropy_with_logits",
-    lambda x, y: np.maximum(x, 0) - x * y + np.log1p(np.exp(-np.abs(x))),
+    _binary_cross_entropy_forward,
     lambda g, x, y: g * (logistic(x) - y),
     lambda g, x: -g * x,
-    cost=5,
+    cost=8,
     elementwise=True,
 )
 
@@ -195,9 +221,10 @@ def binary_cross_entropy_with_logits(
         losses = _binary_cross_entropy(x, y)
     else:
         boost = cast(real(pos_weight, name)[0], x.dtype)
-        losses = boost * y * _softplus(-x) + (1 - y) * _softplus(x)
+        positive, negative = smooth_relu(-x, 1.0, math.inf), smooth_relu(x, 1.0, math.inf)
+        losses = gated(positive, boost * y) + gated(negative, 1 - y)
     if weight is not None:
-        losses = losses * cast(real(weight, name)[0], x.dtype)
+        losses = gated(losses, cast(real(weight, name)[0], x.dtype))
     if losses.shape != x.shape:
         raise ValueError(f"weight and pos_weight must broadcast to the input's shape {x.shape}.")
     return cast(_reduced(losses, reduction), dtype)

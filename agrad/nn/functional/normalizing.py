@@ -1,117 +1,65 @@
-"""Softmax and layer normalisation. See Note [One formula]."""
+"""Layer, RMS, group and batch normalisation: their arguments, and the running statistics."""
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from agrad.nn.functional.kernels import cast, real
-from agrad.primitives.layout import repair_zeros
-from agrad.primitives.op import primitive
-from agrad.primitives.operands import Array, Operand
+from agrad import Tensor, no_grad
+from agrad.forks import GRAPH_LOCK
+from agrad.graph.interpreter import side_effect
+from agrad.graph.value import Value, alias, plain
+from agrad.nn.functional import standardizing
+from agrad.nn.functional.formulas import add_into, cast, real, widened
+from agrad.nn.functional.standardizing import Grouping
+from agrad.primitives.op import Op, primitive
+from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
 
 
-@np.errstate(over="ignore")
-def _shifted(x: Any, axis: int) -> Any:
-    return x - x.max(axis, keepdims=True, initial=-np.inf)
+def _operands(
+    name: str, input: Operand, shape: tuple[int, ...], weight: Operand | None, bias: Operand | None
+) -> tuple[list[Array], np.dtype[Any]]:
+    """The input, the weight and the bias in one dtype to compute in, and the result's dtype."""
+    x, dtype = real(input, name)
+    arrays = [x]
+    for role, given, neutral in (("weight", weight, 1), ("bias", bias, 0)):
+        if given is None:
+            arrays.append(np.full(shape, neutral, x.dtype))
+            continue
+        array, own_dtype = real(given, name)
+        if array.shape != shape:
+            raise ValueError(
+                f"{name} needs a {role} of shape {shape} for an input of shape {x.shape}, not "
+                f"{array.shape}."
+            )
+        arrays.append(array)
+        dtype = np.promote_types(dtype, own_dtype)
+    return [cast(array, widened(dtype)) for array in arrays], dtype
 
 
-def _softmax_forward(x: Any, axis: int) -> Any:
-    out = np.exp(_shifted(x, axis))
-    out /= out.sum(axis, keepdims=True)
-    return out
+def _apply(op: Op, arrays: list[Array], grouping: Grouping, dtype: np.dtype[Any]) -> Array:
+    x, weight, bias = arrays
+    if not x.size:  # there is no mean to take, and every gradient is zero
+        return cast(x + (weight + bias).sum(), dtype)
+    return cast(op(x, weight, bias, grouping), dtype)
 
 
-def softmax_rule(g: Array, out: Array, axis: int) -> Array:
-    part = g * out
-    part -= out * part.sum(axis, keepdims=True)
-    return part
+def _last_axes(name: str, x: Array, normalized_shape: int | Sequence[int]) -> tuple[int, ...]:
+    shape = tuple(np.atleast_1d(normalized_shape).tolist())
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"{name} needs an input whose shape ends in {shape}, not {x.shape}.")
+    return tuple(x.shape[-len(shape) :])
 
 
-def _log_softmax_forward(x: Any, axis: int) -> Any:
-    out = _shifted(x, axis)
-    if out.size:
-        out -= np.log(np.exp(out).sum(axis, keepdims=True))
-    return out
-
-
-def _sparing_unused(g: Array, part: Array, axis: Any) -> Array:
-    """Note [Zero gradients], for a whole row: one that is masked out may well hold NaN."""
-    repaired = repair_zeros(0, part)
-    if repaired is part:
-        return part
-    return np.where((g == 0).all(axis, keepdims=True), repaired, part)
-
-
-normalized_exp = primitive(
-    "softmax",
-    _softmax_forward,
-    lambda g, out, axis: _sparing_unused(g, softmax_rule(g, out, axis), axis),
-    cost=4,
-)
-_log_softmax = primitive(
-    "log_softmax",
-    _log_softmax_forward,
-    lambda g, out, axis: _sparing_unused(g, g - np.exp(out) * g.sum(axis, keepdims=True), axis),
-    cost=5,
-)
-
-
-@implements()
-def softmax(input: Operand, dim: int) -> Array:
-    """`exp(input)`, scaled to sum to 1 along the axis `dim`."""
-    x, dtype = real(input, "softmax")
-    return cast(normalized_exp(x, dim), dtype)
-
-
-@implements()
-def log_softmax(input: Operand, dim: int) -> Array:
-    """The logarithm of `softmax`, which stays finite where that rounds to 0."""
-    x, dtype = real(input, "log_softmax")
-    return cast(_log_softmax(x, dim), dtype)
-
-
-def _standardized(x: Array, axes: tuple[int, ...], eps: float, stash: Any) -> tuple[Array, Any]:
-    """`x` with mean 0 and variance 1, and the mean and the factor that made it so."""
-    mean, factor = stash or (x.mean(axes, keepdims=True), None)
-    centered = x - mean
-    if factor is None:
-        factor = 1 / np.sqrt((centered * centered).mean(axes, keepdims=True) + eps)
-    centered *= factor
-    return centered, (mean, factor)
-
-
-def _layer_norm_forward(x: Any, weight: Any, bias: Any, axes: tuple[int, ...], eps: float) -> Any:
-    out, stash = _standardized(x, axes, eps, None)
-    out *= weight
-    out += bias
-    return out, stash
-
-
-def _layer_norm_rule(
-    g: Array, x: Array, weight: Array, axes: tuple[int, ...], eps: float, stash: Any
-) -> Array:
-    unit, (_, factor) = _standardized(x, axes, eps, stash)
-    part = g * weight
-    unit *= (part * unit).mean(axes, keepdims=True)
-    unit += part.mean(axes, keepdims=True)
-    unit -= part
-    unit *= -factor
-    return _sparing_unused(g, unit, axes)
-
-
-_layer_norm = primitive(
-    "layer_norm",
-    _layer_norm_forward,
-    _layer_norm_rule,
-    lambda g, x, axes, eps, stash: repair_zeros(g, g * _standardized(x, axes, eps, stash)[0]),
-    lambda g: g,
-    cost=4,
-    stash=True,
-)
+def _channels(name: str, x: Array) -> int:
+    if x.ndim < 2:
+        raise ValueError(f"{name} needs an input of shape (batch, channels, ...), not {x.shape}.")
+    return int(x.shape[1])
 
 
 @implements()
@@ -123,19 +71,181 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Array:
     """Give the last axes, of shape `normalized_shape`, mean 0 and variance 1; scale and shift."""
-    x, dtype = real(input, "layer_norm")
-    shape = tuple(np.atleast_1d(normalized_shape).tolist())
-    if not shape or x.shape[-len(shape) :] != shape:
-        raise ValueError(f"layer_norm needs an input whose shape ends in {shape}, not {x.shape}.")
-    affine = []
-    for name, given, neutral in (("weight", weight, 1), ("bias", bias, 0)):
-        if given is None:
-            affine.append(np.array(neutral, x.dtype))
-            continue
-        array, own_dtype = real(given, "layer_norm")
-        if array.shape != shape:
-            raise ValueError(f"layer_norm needs a {name} of shape {shape}, not {array.shape}.")
-        affine.append(array)
-        dtype = np.promote_types(dtype, own_dtype)
-    x = cast(x, np.promote_types(x.dtype, dtype))
-    return cast(_layer_norm(x, *affine, tuple(range(-len(shape), 0)), eps), dtype)
+    x = operand(input)
+    shape = _last_axes("layer_norm", x, normalized_shape)
+    arrays, dtype = _operands("layer_norm", x, shape, weight, bias)
+    grouping = Grouping(1, 1, math.prod(shape), 1, float(eps))
+    return _apply(standardizing.layer_norm, arrays, grouping, dtype)
+
+
+@implements()
+def rms_norm(
+    input: Operand,
+    normalized_shape: int | Sequence[int],
+    weight: Operand | None = None,
+    eps: float | None = None,
+) -> Array:
+    """Divide the last axes, of shape `normalized_shape`, by their root mean square; scale.
+
+    By default `eps` is the spacing of float32 numbers at 1, or of float64 for such an input.
+    """
+    x = operand(input)
+    shape = _last_axes("rms_norm", x, normalized_shape)
+    arrays, dtype = _operands("rms_norm", x, shape, weight, None)
+    floor = np.finfo(arrays[0].dtype).eps if eps is None else eps
+    grouping = Grouping(1, 1, math.prod(shape), 1, float(floor), centered=False)
+    return _apply(standardizing.rms_norm, arrays, grouping, dtype)
+
+
+@implements()
+def group_norm(
+    input: Operand,
+    num_groups: int,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    eps: float = 1e-5,
+) -> Array:
+    """Give each example's groups of channels mean 0 and variance 1; scale and shift by channel."""
+    x, groups = operand(input), operator.index(num_groups)
+    channels = _channels("group_norm", x)
+    if groups < 1 or channels % groups:
+        raise ValueError(
+            f"group_norm needs a number of groups that divides the {channels} channels of an "
+            f"input of shape {x.shape}, not {groups}."
+        )
+    arrays, dtype = _operands("group_norm", x, (channels,), weight, bias)
+    grouping = Grouping(1, groups, channels // groups, math.prod(x.shape[2:]), float(eps))
+    return _apply(standardizing.group_norm, arrays, grouping, dtype)
+
+
+@implements()
+def batch_norm(
+    input: Operand,
+    running_mean: Operand | None,
+    running_var: Operand | None,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Array:
+    """Give each channel mean 0 and variance 1 over the batch; scale and shift.
+
+    Args:
+        input: Of shape (batch, channels, ...).
+        running_mean: One number per channel. It may be None in training.
+        running_var: Likewise. It tracks the unbiased variance.
+        weight: One number per channel.
+        bias: One number per channel.
+        training: Use the batch's own statistics, and move the running ones toward them in place.
+            Concurrent tasks and threads lose no update. Otherwise, use the running statistics.
+        momentum: How far the running statistics move, from 0 to 1.
+        eps: Added to the variance.
+    """
+    return counted_batch_norm(
+        input, running_mean, running_var, None, weight, bias, training, momentum, eps
+    )
+
+
+def counted_batch_norm(
+    input: Operand,
+    running_mean: Any,
+    running_var: Any,
+    count: Tensor | None,
+    weight: Operand | None,
+    bias: Operand | None,
+    training: bool,
+    momentum: float | None,
+    eps: float,
+) -> Array:
+    """`batch_norm` that also counts the batches. With no `momentum`, all weigh the same."""
+    x = operand(input)
+    channels = _channels("batch_norm", x)
+    arrays, dtype = _operands("batch_norm", x, (channels,), weight, bias)
+    tracking = running_mean is not None or running_var is not None
+    if tracking or not training:
+        _check_running("running_mean", running_mean, x.shape, training)
+        _check_running("running_var", running_var, x.shape, training)
+    if not training:
+        return cast(_with_running(arrays, running_mean, running_var, float(eps)), dtype)
+    if tracking and momentum is None and count is None:
+        raise TypeError("batch_norm needs a number as its momentum, such as 0.1, not None.")
+
+    grouping = Grouping(len(x), channels, 1, math.prod(x.shape[2:]), float(eps))
+    samples = grouping.pooled * grouping.positions
+    if samples == 1:
+        raise ValueError(
+            "batch_norm needs more than one value per channel in training, but the input has "
+            f"shape {x.shape}. Use a larger batch, or call model.eval()."
+        )
+    if not x.size:
+        return _apply(standardizing.batch_norm, arrays, grouping, dtype)
+    out, mean, variance = standardizing.batch_norm(*arrays, grouping)
+
+    def track(mean: Array, variance: Array) -> None:
+        unbiased = plain(variance) * (samples / (samples - 1))
+        _move([running_mean, running_var], [plain(mean), unbiased], count, momentum)
+
+    if tracking:
+        side_effect(track, plain(mean), plain(variance))
+    return cast(out, dtype)
+
+
+def _check_running(role: str, running: Any, shape: tuple[int, ...], training: bool) -> None:
+    if running is None:
+        raise ValueError(
+            f"batch_norm got no {role}. Pass both running statistics, or neither and training=True."
+        )
+    array = operand(running)
+    if array.shape != shape[1:2]:
+        raise ValueError(
+            f"batch_norm needs a {role} of shape {shape[1:2]} for an input of shape {shape}, not "
+            f"{array.shape}. Channels are on axis 1."
+        )
+    if training:
+        constant(running, f"the {role} that batch_norm updates")
+        writable = isinstance(running, Value) or (array is running and array.flags.writeable)
+        if not writable or array.dtype.kind != "f":
+            raise TypeError(
+                f"batch_norm updates {role} in place, so it must be a tensor or a writable array "
+                f"of floats, such as ag.zeros({shape[1]}), not {running!r:.60}."
+            )
+
+
+def _move(
+    running: list[Any], targets: list[Any], count: Tensor | None, momentum: float | None
+) -> None:
+    """Read and write in one step, so that no other update gets in between."""
+    with no_grad(), GRAPH_LOCK:
+        batches = 1 if count is None else plain(count) + 1
+        share = 1 / int(batches) if momentum is None else momentum
+        for statistic, target in zip(running, targets, strict=True):
+            moved = (plain(statistic) * (1 - share) + target * share).astype(statistic.dtype)
+            if isinstance(statistic, Tensor):
+                statistic.assign(moved, copy=False)
+            else:
+                statistic[...] = moved
+        if count is not None:
+            count.assign(batches)
+
+
+_scale_and_shift = primitive(
+    "batch_norm",
+    lambda x, scale, shift: add_into(x * scale, shift),
+    lambda g, scale: g * scale,
+    lambda g, x: g * x,
+    lambda g: g,
+    cost=2,
+    elementwise=True,
+)
+
+
+def _with_running(arrays: list[Array], running_mean: Any, running_var: Any, eps: float) -> Array:
+    x, weight, bias = arrays
+    with GRAPH_LOCK:  # both from the same update
+        held = [
+            alias(s) if isinstance(s, Value) else np.array(s) for s in (running_mean, running_var)
+        ]
+    mean, variance = [cast(real(statistic, "batch_norm")[0], x.dtype) for statistic in held]
+    scale, shape = weight / np.sqrt(variance + eps), (x.shape[1],) + (1,) * (x.ndim - 2)
+    return _scale_and_shift(x, scale.reshape(shape), (bias - mean * scale).reshape(shape))

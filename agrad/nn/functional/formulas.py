@@ -7,14 +7,16 @@ be a tensor whenever the right side may be one.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from agrad.graph.value import plain
 from agrad.primitives.layout import all_plain
 from agrad.primitives.operands import Array, Operand, constant, operand
+
+T = TypeVar("T")
 
 BLOCK = 1 << 16  # elements; a few float32 temporaries of this size stay in a core's cache
 
@@ -27,18 +29,24 @@ def real(x: Operand, name: str) -> tuple[Array, np.dtype[Any]]:
         raise TypeError(f"`{name}` takes real numbers, not {dtype}. Pass t.real or abs(t).")
     if dtype.kind != "f":
         return array.astype(np.float64), np.dtype(np.float64)
-    return (array.astype(np.float32) if dtype == np.float16 else array), dtype
+    return cast(array, widened(dtype)), dtype
+
+
+def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype to compute in: half precision cannot even count past 2048."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 def cast(x: Array, dtype: np.dtype[Any]) -> Array:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
-def indices(x: Operand, what: str) -> Any:
-    array = np.asarray(constant(x, what))
+def indices(x: Operand, what: str) -> Array:
+    """Integers of any dtype. They are a tensor only if an interpreter follows them."""
+    array = operand(constant(x, what))
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"{what} must be integers, not {array.dtype}. Convert with .astype(int).")
-    return array.astype(np.intp, copy=False)
+    return array
 
 
 def blockwise(formula: Callable[..., Array], *arrays: Array) -> Array:
@@ -54,13 +62,32 @@ def blockwise(formula: Callable[..., Array], *arrays: Array) -> Array:
     return out.reshape(first.shape)
 
 
-def gated(g: Array, mask: Any) -> Array:
-    """`np.where(mask, g, 0)`. A product is much faster, and the same unless it meets inf or NaN."""
-    product = g * mask
-    top = plain(product).max(initial=0)
-    return product if top == top else np.where(mask, g, 0)
-
-
 def add_into(owned: Any, other: Any) -> Any:
     """`owned + other`, in place unless that would lose precision."""
     return np.add(owned, other, out=owned if owned.dtype == other.dtype else None)
+
+
+class Stash:
+    """What a forward keeps for its rules, and a place for the work that those have in common."""
+
+    __slots__ = ("_last", "kept")
+
+    def __init__(self, kept: Any) -> None:
+        self.kept = kept
+        self._last: tuple[list[weakref.ref[Any] | None], list[Any]] = ([], [])
+
+    def once(self, grads: tuple[Any, ...], compute: Callable[[], T]) -> T:
+        """`compute()`, or what it gave the last rule, if that had the same incoming gradients.
+
+        The result is dropped with those gradients, since a node lives until its call commits.
+        """
+        # Calls that share the graph may replace each other's result, so it is read in one step.
+        seen, box = self._last
+        results: list[T] = box[:]
+        if results and all((ref and ref()) is g for ref, g in zip(seen, grads, strict=True)):
+            return results[0]
+        result = compute()
+        box = [result]
+        refs = [None if g is None else weakref.ref(g, lambda _: box.clear()) for g in grads]
+        self._last = (refs, box)
+        return result

@@ -1,0 +1,120 @@
+"""The op behind layer, RMS, group and batch normalisation. See Note [One formula].
+
+All four see their input as (pooled, separate, groups, channels, positions). There is one mean and
+one variance for each separate example and group, and one weight for each group and channel:
+
+    layer_norm, rms_norm   (1,     rows,  1,        width,             1)
+    group_norm             (1,     batch, groups,   channels / groups, pixels)
+    batch_norm             (batch, 1,     channels, 1,                 pixels)
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agrad.nn.functional.formulas import Stash
+from agrad.nn.functional.gating import without_unused
+from agrad.primitives.layout import repair_zeros
+from agrad.primitives.op import Op, primitive
+from agrad.primitives.operands import Array
+
+_WITHIN = (0, 3, 4)  # the axes that one mean covers
+_SHARING = (0, 1, 4)  # the axes that one weight covers
+
+
+class Grouping(NamedTuple):
+    """Which elements are standardised together, and how."""
+
+    pooled: int
+    groups: int
+    channels: int
+    positions: int
+    eps: float
+    centered: bool = True
+
+    def of_input(self, x: Array) -> Array:
+        return x.reshape((self.pooled, -1, self.groups, self.channels, self.positions))
+
+    def of_weight(self, weight: Array) -> Array:
+        return weight.reshape((self.groups, self.channels, 1))
+
+
+def _mean(x: Array) -> Array:
+    return x.mean(_WITHIN, keepdims=True)
+
+
+def _standardized(x: Array, grouping: Grouping, stash: Stash | None) -> tuple[Array, Array, Array]:
+    """`x` in five axes with mean 0 and variance 1, and the mean and the variance that it had."""
+    x = grouping.of_input(x)
+    if stash is None:
+        mean = _mean(x) if grouping.centered else np.zeros((), x.dtype)
+        unit = x - mean
+        variance = _mean(unit * unit)
+    else:
+        mean, variance = stash.kept
+        unit = x - mean
+    unit *= 1 / np.sqrt(variance + grouping.eps)
+    return unit, mean, variance
+
+
+@np.errstate(invalid="ignore")  # a row that is masked later may hold anything
+def _forward(x: Any, weight: Any, bias: Any, grouping: Grouping) -> tuple[Any, Stash]:
+    out, mean, variance = _standardized(x, grouping, None)
+    out *= grouping.of_weight(weight)
+    out += grouping.of_weight(bias)
+    return out.reshape(x.shape), Stash((mean, variance))
+
+
+def _input_rule(
+    g: Array, x: Array, weight: Array, grouping: Grouping, stash: Stash | None
+) -> Array:
+    unit, _, variance = _standardized(x, grouping, stash)
+    g = grouping.of_input(g)
+    part = g * grouping.of_weight(weight)
+    unit = unit * _mean(part * unit)
+    if grouping.centered:
+        unit += _mean(part)
+    unit -= part
+    unit *= -1 / np.sqrt(variance + grouping.eps)
+    return without_unused(unit, g, _WITHIN).reshape(x.shape)
+
+
+def _weight_rule(
+    g: Array, x: Array, weight: Array, grouping: Grouping, stash: Stash | None
+) -> Array:
+    g = grouping.of_input(g)
+    terms = repair_zeros(g, g * _standardized(x, grouping, stash)[0])
+    return terms.sum(_SHARING).reshape(weight.shape)
+
+
+def _bias_rule(g: Array, x: Array, weight: Array, grouping: Grouping, stash: Stash | None) -> Array:
+    return grouping.of_input(g).sum(_SHARING).reshape(weight.shape)
+
+
+def _declare(name: str) -> Op:
+    return primitive(name, _forward, _input_rule, _weight_rule, _bias_rule, cost=4, stash=True)
+
+
+layer_norm, rms_norm, group_norm = map(_declare, ["layer_norm", "rms_norm", "group_norm"])
+
+
+def _batch_forward(x: Any, weight: Any, bias: Any, grouping: Grouping) -> tuple[Any, Stash]:
+    out, stash = _forward(x, weight, bias, grouping)
+    mean, variance = stash.kept
+    return (out, mean.reshape(-1), variance.reshape(-1)), stash
+
+
+def _of_first_output(rule: Any) -> Any:
+    return lambda g, x, weight, grouping, stash: rule(g[0], x, weight, grouping, stash)
+
+
+# It also gives each channel's mean and variance, which are only ever used as constants.
+batch_norm = primitive(
+    "batch_norm",
+    _batch_forward,
+    *map(_of_first_output, [_input_rule, _weight_rule, _bias_rule]),
+    cost=4,
+    stash=True,
+)
