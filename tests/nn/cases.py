@@ -139,3 +139,26 @@ CASES = [
     custom("batch_norm-eval", evaluated_batch_norm, [(2, 3, 2), (3,), (3,)], WEIGHTS - 1, WEIGHTS),
     case(ATTENTION, "grouped", [(1, 4, 2, 2), (1, 2, 3, 2), (1, 2, 3, 1)], enable_gqa=True),
 ]
+
+
+def recurrence(name, label, used, biases=True, reverse=False):
+    """A call of a function in agrad.nn.functional.recurrent, of whose results some are used."""
+    gates, states = (8, 2) if name == "lstm_layer" else (6, 1)
+    shapes = [(3, 2, 1), *[(2, 2)] * states, (gates, 1), (gates, 2), *[(gates,)] * 2 * biases]
+
+    def call(F, *floats):
+        results = getattr(F, name)(*floats, *[None] * 2 * (not biases), reverse)
+        return sum(x * (i + 1) for i, x in enumerate(results[used]))
+
+    return custom(f"{name}-{label}", call, shapes)
+
+
+RECURRENT = [
+    recurrence(name, *options)
+    for name in ("lstm_layer", "gru_layer")
+    for options in [
+        ("all", slice(None)),
+        ("last", slice(-1, None), False),
+        ("reversed", slice(0, 2), True, True),
+    ]
+]

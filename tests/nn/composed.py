@@ -181,3 +181,25 @@ def max_pool2d(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=Fal
 
 def avg_pool2d(x, kernel_size, stride=None, padding=0):
     return windows(x, kernel_size, stride or kernel_size, padding, 1).mean((-2, -1))
+
+
+def lstm_layer(x, h, c, weight_ih, weight_hh, bias_ih, bias_hh, reverse):
+    outputs, order = [], -1 if reverse else 1
+    for step in x[::order]:
+        gates = step @ weight_ih.T + h @ weight_hh.T + (0 if bias_ih is None else bias_ih + bias_hh)
+        i, f, g, o = np.split(gates, 4, -1)
+        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+        h = sigmoid(o) * np.tanh(c)
+        outputs.append(h)
+    return np.stack(outputs[::order]), h, c
+
+
+def gru_layer(x, h, weight_ih, weight_hh, bias_ih, bias_hh, reverse):
+    outputs, order = [], -1 if reverse else 1
+    for step in x[::order]:
+        new = np.split(step @ weight_ih.T + (0 if bias_ih is None else bias_ih), 3, -1)
+        old = np.split(h @ weight_hh.T + (0 if bias_hh is None else bias_hh), 3, -1)
+        r, z = sigmoid(new[0] + old[0]), sigmoid(new[1] + old[1])
+        h = (1 - z) * np.tanh(new[2] + r * old[2]) + z * h
+        outputs.append(h)
+    return np.stack(outputs[::order]), h

@@ -14,7 +14,8 @@ from agrad.nn.functional.formulas import Stash, cast, real
 from agrad.nn.functional.gating import gated_product, has_nan, pairings, without_unused
 from agrad.nn.functional.softmaxes import normalized_exp, shifted, softmax_rule
 from agrad.ops.linalg.tiles import flop_cost
-from agrad.primitives.op import primitive
+from agrad.primitives.batching import aligned, stacked
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 
@@ -103,6 +104,11 @@ def _cost(q: Any, k: Any, v: Any) -> float:
     return float(matrices * q.shape[-2] * k.shape[-2] * (2 * costs.ELEMENT + arithmetic))
 
 
+def _batched(op: Op, size: int, q: Any, k: Any, v: Any, bias: Any, keep: Any, settings: Any) -> Any:
+    ndim = max(q.ndim, k.ndim, v.ndim)
+    return op(stacked(q, size, ndim), *[aligned(x, ndim) for x in (k, v, bias, keep)], settings)
+
+
 _attention = primitive(
     "scaled_dot_product_attention",
     _forward,
@@ -119,6 +125,7 @@ _attention = primitive(
     _scores_rule,
     cost=_cost,
     stash=True,
+    batch=_batched,
 )
 
 

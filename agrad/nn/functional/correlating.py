@@ -17,6 +17,7 @@ from agrad.graph import costs
 from agrad.nn.functional.gating import gated_product
 from agrad.nn.functional.windows import Windows
 from agrad.ops.linalg.tiles import flop_cost
+from agrad.primitives.batching import into_first_axis, stacked
 from agrad.primitives.op import Op, primitive
 
 _COLUMNS = 1024  # in one product, at least: BLAS packs the filters anew for each
@@ -91,6 +92,16 @@ def _unbiased(x: Any, weight: Any, windows: Windows, groups: int) -> Any:
     return correlate(x, weight, np.zeros(len(weight), weight.dtype), windows, groups)
 
 
+def _examples_as_groups(op: Op, size: int, y: Any, x: Any, windows: Windows, groups: int) -> Any:
+    """Each example has a weight's gradient of its own, as each group has."""
+    y, x = [
+        stacked(z, size).swapaxes(0, 1).reshape((z.shape[0], size * z.shape[1], *z.shape[2:]))
+        for z in (y, x)
+    ]
+    weights = op(y, x, windows, size * groups)
+    return weights.reshape((size, -1, *weights.shape[1:]))
+
+
 correlate: Op = primitive(
     "conv2d",
     _output,
@@ -98,6 +109,7 @@ correlate: Op = primitive(
     lambda g, x, windows, groups: _match(g, x, windows, groups),
     lambda g: g.sum((0, 2, 3)),
     cost=lambda x, weight, windows, groups: _cost(x, x.shape[1], len(weight), windows, groups),
+    batch=into_first_axis,
 )
 scatter: Op = primitive(
     "conv_transpose2d",
@@ -107,6 +119,7 @@ scatter: Op = primitive(
     cost=lambda y, weight, windows, groups: _cost(
         y, weight.shape[1] * groups, len(weight), windows, groups
     ),
+    batch=into_first_axis,
 )
 _match: Op = primitive(
     "conv2d_weight_gradient",
@@ -114,4 +127,5 @@ _match: Op = primitive(
     lambda g, x, windows, groups: _unbiased(x, g, windows, groups),
     lambda g, y, windows, groups: scatter(y, g, windows, groups),
     cost=lambda y, x, windows, groups: _cost(x, x.shape[1], y.shape[1], windows, groups),
+    batch=_examples_as_groups,
 )

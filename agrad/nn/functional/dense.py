@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.nn.functional.formulas import add_into, indices
-from agrad.nn.functional.gating import gated_product
+from agrad.nn.functional.gating import gated_product, pairings
 from agrad.ops.indexing.subscripts import getitem
 from agrad.ops.linalg.matrix_product import as_rows, product
+from agrad.primitives.batching import aligned, holds_batched, stacked
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.layout import all_plain
-from agrad.primitives.op import primitive
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 
@@ -47,7 +49,16 @@ def _cost(x: Any, weight: Any) -> float:
     return float(flops * costs.FLOP + weight.size * costs.ELEMENT / 4)  # few rows: memory-bound
 
 
-_linear = primitive("linear", _product, _input_rule, _weight_rule, cost=_cost)
+def _batched(op: Op, size: int, x: Any, weight: Any, *bias: Any) -> Array:
+    if not holds_batched([weight, *bias]):
+        return op(x.stack, weight, *bias)
+    rows = stacked(x, size).reshape((size, math.prod(x.shape[:-1]), x.shape[-1]))
+    out = pairings(rows, aligned(weight, 2))
+    out = out + aligned(bias[0], 2) if bias else out
+    return out.reshape((size, *x.shape[:-1], weight.shape[0]))
+
+
+_linear = primitive("linear", _product, _input_rule, _weight_rule, cost=_cost, batch=_batched)
 _affine = primitive(
     "linear",
     lambda x, weight, bias: add_into(_product(x, weight), bias),
@@ -55,6 +66,7 @@ _affine = primitive(
     _weight_rule,
     lambda g: g,
     cost=_cost,
+    batch=_batched,
 )
 
 

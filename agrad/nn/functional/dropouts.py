@@ -10,7 +10,7 @@ import numpy as np
 from agrad.graph import costs
 from agrad.nn.functional.formulas import cast, real
 from agrad.nn.functional.gating import gated
-from agrad.nn.random import generator
+from agrad.nn.random import task_generator
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
@@ -25,7 +25,8 @@ def check_probability(p: float) -> None:
 _draw = ConstantOp(
     "dropout_mask",
     lambda shape, p, source: source.random(shape, np.float32) >= p,
-    from_task=generator,
+    from_task=task_generator,
+    batch=lambda op, size, shape, p: op((size, *shape), p),
     forward_cost=lambda shape, *_: math.prod(shape) * 3 * costs.ELEMENT,
 )
 

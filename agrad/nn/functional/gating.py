@@ -15,6 +15,7 @@ from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.tiles import flop_cost
+from agrad.primitives.batching import over_leading_axes
 from agrad.primitives.layout import all_plain
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array
@@ -56,7 +57,8 @@ def without_unused(x: Array, g: Array, axis: Any) -> Array:
 
 @np.errstate(invalid="ignore")
 def _gated_product_forward(gates: Any, x: Any) -> Any:
-    out = product(gates, x)
+    # np.matmul has only a slow loop for a stack of outer products, as in per-example gradients.
+    out = gates * x if gates.shape[-1] == 1 else product(gates, x)
     # An entry of x that is not finite spoils its whole column, so the first row tells.
     if np.isfinite(out[..., :1, :]).all() or out.dtype.kind != "f":
         return out
@@ -81,6 +83,7 @@ _gated_product: Op = primitive(
     lambda g, x: pairings(g, x),
     lambda g, gates: gated_product(gates.swapaxes(-1, -2), g),
     cost=lambda gates, x: _product_cost(gates, x, x.shape[-1]),
+    batch=over_leading_axes(2, 2),
 )
 
 
@@ -101,4 +104,5 @@ pairings: Op = primitive(
     lambda g, y: gated_product(g, y),
     lambda g, x: gated_product(g.swapaxes(-1, -2), x),
     cost=lambda x, y: _product_cost(x, y, y.shape[-2]),
+    batch=over_leading_axes(2, 2),
 )

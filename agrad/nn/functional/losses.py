@@ -13,6 +13,7 @@ from agrad.nn.functional.formulas import BLOCK, cast, indices, real
 from agrad.nn.functional.gating import gated
 from agrad.nn.functional.softmaxes import log_softmax, normalized_exp, shifted
 from agrad.ops.linalg.matrix_product import as_rows
+from agrad.primitives.batching import over_leading_axes
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
@@ -57,7 +58,7 @@ def _targets_forward(
     return labels, shares * scale, even * scale
 
 
-_targets = ConstantOp("class_targets", _targets_forward, cost=8)
+_targets = ConstantOp("class_targets", _targets_forward, cost=8, batch=over_leading_axes(1))
 
 
 def _blocks(rows: Any) -> Iterator[slice]:
@@ -100,7 +101,12 @@ def _cross_entropy_rule(
 
 
 _cross_entropy = primitive(
-    "cross_entropy", _cross_entropy_forward, _cross_entropy_rule, cost=3, stash=True
+    "cross_entropy",
+    _cross_entropy_forward,
+    _cross_entropy_rule,
+    cost=3,
+    stash=True,
+    batch=over_leading_axes(2, 1, 1, broadcasts=False),
 )
 
 

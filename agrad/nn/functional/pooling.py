@@ -12,6 +12,7 @@ from agrad.graph.value import plain
 from agrad.nn.functional.formulas import cast, real
 from agrad.nn.functional.gating import gated
 from agrad.nn.functional.windows import Pair, Windows, fold, patches_cost, unfold, windows_over
+from agrad.primitives.batching import over_leading_axes
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand
@@ -49,6 +50,7 @@ _shares = ConstantOp(
     "max_pool2d_shares",
     _shares_forward,
     forward_cost=lambda x, out, windows, first: 2 * patches_cost(x, windows),
+    batch=over_leading_axes(2, 2, broadcasts=False),
 )
 
 
@@ -62,6 +64,7 @@ _max_pool2d = primitive(
     _max_pool_forward,
     _max_pool_rule,
     cost=lambda x, windows: 2 * patches_cost(x, windows),
+    batch=over_leading_axes(2),
 )
 
 

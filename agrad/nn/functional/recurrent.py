@@ -20,6 +20,7 @@ from agrad.nn.functional.formulas import Stash, cast, real, widened
 from agrad.nn.functional.gating import gated_product, without_unused
 from agrad.ops.linalg.matrix_product import as_rows, product
 from agrad.ops.linalg.tiles import flop_cost
+from agrad.primitives.batching import BatchRule, holds_batched, stacked
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand
 
@@ -149,8 +150,30 @@ def _cost(inputs: Any, h: Any) -> float:
     return float(len(inputs) * _STEP + inputs.size * per_gate)
 
 
-_lstm = primitive("lstm", _lstm_forward, *map(_lstm_rule, range(4)), cost=_cost, stash=True)
-_gru = primitive("gru", _gru_forward, *map(_gru_rule, range(4)), cost=_cost, stash=True)
+def _batching(states: int) -> BatchRule:
+    """With shared weights, the examples join the batch. So many states follow the inputs."""
+
+    def rule(op: Op, size: int, inputs: Any, *others: Any) -> Any:
+        if holds_batched(others[states:]):
+            return NotImplemented
+        (steps, batch, gates), hidden = inputs.shape, others[0].shape[-1]
+        outputs, *last = op(
+            stacked(inputs, size).swapaxes(0, 1).reshape((steps, size * batch, gates)),
+            *[stacked(x, size).reshape((size * batch, hidden)) for x in others[:states]],
+            *others[states:],
+        )
+        outputs = outputs.reshape((steps, size, batch, hidden)).swapaxes(0, 1)
+        return outputs, *[x.reshape((size, batch, hidden)) for x in last]
+
+    return rule
+
+
+_lstm = primitive(
+    "lstm", _lstm_forward, *map(_lstm_rule, range(4)), cost=_cost, stash=True, batch=_batching(2)
+)
+_gru = primitive(
+    "gru", _gru_forward, *map(_gru_rule, range(4)), cost=_cost, stash=True, batch=_batching(1)
+)
 
 
 def _operands(name: str, *given: Operand | None) -> tuple[list[Array], np.dtype[Any]]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from agrad.nn.functional.formulas import cast, real
 from agrad.nn.functional.gating import gated, without_unused
+from agrad.primitives.batching import along
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand
 from agrad.primitives.publishing import implements
@@ -45,27 +45,21 @@ def _log_softmax_rule(g: Array, out: Array, axis: Any) -> Array:
     return without_unused(g - np.exp(out) * g.sum(axis, keepdims=True), g, axis)
 
 
-normalized_exp = primitive("softmax", _softmax_forward, softmax_rule, cost=4)
-_log_softmax = primitive("log_softmax", _log_softmax_forward, _log_softmax_rule, cost=5)
-
-
-def _from_the_end(dim: Any, ndim: int) -> Any:
-    """Counted so, an axis stays the same when `vmap` puts another in front."""
-    if not ndim:
-        return dim
-    axes = normalize_axis_tuple(range(ndim) if dim is None else dim, ndim, "dim")
-    return axes[0] - ndim if len(axes) == 1 else tuple(axis - ndim for axis in axes)
+normalized_exp = primitive("softmax", _softmax_forward, softmax_rule, cost=4, batch=along("axis"))
+_log_softmax = primitive(
+    "log_softmax", _log_softmax_forward, _log_softmax_rule, cost=5, batch=along("axis")
+)
 
 
 @implements()
 def softmax(input: Operand, dim: int) -> Array:
     """`exp(input)`, scaled to sum to 1 along the axis `dim`."""
     x, dtype = real(input, "softmax")
-    return cast(normalized_exp(x, _from_the_end(dim, x.ndim)), dtype)
+    return cast(normalized_exp(x, dim), dtype)
 
 
 @implements()
 def log_softmax(input: Operand, dim: int) -> Array:
     """The logarithm of `softmax`, which stays finite where that rounds to 0."""
     x, dtype = real(input, "log_softmax")
-    return cast(_log_softmax(x, _from_the_end(dim, x.ndim)), dtype)
+    return cast(_log_softmax(x, dim), dtype)

@@ -16,6 +16,7 @@ import numpy as np
 
 from agrad.nn.functional.formulas import Stash
 from agrad.nn.functional.gating import without_unused
+from agrad.primitives.batching import holds_batched
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array
@@ -93,8 +94,13 @@ def _bias_rule(g: Array, x: Array, weight: Array, grouping: Grouping, stash: Sta
     return grouping.of_input(g).sum(_SHARING).reshape(weight.shape)
 
 
+def _batched(op: Op, size: int, x: Any, weight: Any, bias: Any, grouping: Grouping) -> Any:
+    return NotImplemented if holds_batched([weight, bias]) else op(x.stack, weight, bias, grouping)
+
+
 def _declare(name: str) -> Op:
-    return primitive(name, _forward, _input_rule, _weight_rule, _bias_rule, cost=4, stash=True)
+    rules = _input_rule, _weight_rule, _bias_rule
+    return primitive(name, _forward, *rules, cost=4, stash=True, batch=_batched)
 
 
 layer_norm, rms_norm, group_norm = map(_declare, ["layer_norm", "rms_norm", "group_norm"])

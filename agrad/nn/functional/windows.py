@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from agrad.graph import costs
+from agrad.primitives.batching import over_leading_axes
 from agrad.primitives.op import Op, primitive
 
 Pair: TypeAlias = int | Sequence[int]
@@ -97,8 +98,8 @@ def axis_of(
     if steps < 1:
         raise ValueError(
             f"a window of {span} pixels does not fit in {length + total}, padding included. Use a "
-            f"smaller kernel or more padding. The input has shape {shape}, and windows slide along "
-            "the axes after its channels."
+            f"smaller kernel or more padding. The input has shape {shape}, in which the height and "
+            "the width come last, or a sequence's length."
         )
     return Axis(length, kernel, stride, dilation, total // 2, steps)
 
@@ -141,6 +142,16 @@ def patches_cost(x: Any, windows: Windows) -> float:
 
 
 unfold: Op = primitive(
-    "unfold", _unfold_forward, lambda g, windows: fold(g, windows), cost=patches_cost
+    "unfold",
+    _unfold_forward,
+    lambda g, windows: fold(g, windows),
+    cost=patches_cost,
+    batch=over_leading_axes(2),
 )
-fold: Op = primitive("fold", _fold_forward, lambda g, windows: unfold(g, windows, 0), cost=2)
+fold: Op = primitive(
+    "fold",
+    _fold_forward,
+    lambda g, windows: unfold(g, windows, 0),
+    cost=2,
+    batch=over_leading_axes(3),
+)
