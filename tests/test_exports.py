@@ -17,7 +17,7 @@ OWN = """
 """
 MODULES = {
     "distributed": "remote sum_over",
-    "func": "grad hessian hvp jacobian jvp value_and_grad vjp vmap",
+    "func": "functional_call grad hessian hvp jacobian jvp value_and_grad vjp vmap",
     "optim": "Adam AdamW Optimizer SGD clip_grad_norm_",
     "testing": "gradcheck gradcheck_sync gradgradcheck gradgradcheck_sync shuffled",
 }

@@ -1,7 +1,7 @@
 """Layers and models, under the names that PyTorch gives them."""
 
 from agrad.nn import functional
-from agrad.nn.containers import ModuleList, Sequential
+from agrad.nn.containers import ModuleDict, ModuleList, Sequential
 from agrad.nn.layers import (
     GELU,
     AvgPool2d,
@@ -37,6 +37,7 @@ __all__ = [
     "LogSoftmax",
     "MaxPool2d",
     "Module",
+    "ModuleDict",
     "ModuleList",
     "Parameter",
     "ReLU",

@@ -1,34 +1,38 @@
-"""`Module` and `Parameter`: a tree of named tensors, and the ways to walk, save and restore it."""
+"""`Module`: a tree of named tensors that can be called, switched, saved and restored."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
-import numpy as np
+from numpy.typing import DTypeLike
 
-from agrad import Tensor, no_grad, take_grads
+from agrad import Tensor, take_grads
 from agrad.forks import GRAPH_LOCK
+from agrad.modes import MODE
+from agrad.nn import loading, twins
+from agrad.nn.assumptions import assume_unchanged
+from agrad.nn.hooks import ForwardHook, Hooks
+from agrad.nn.loading import IncompatibleKeys
+from agrad.nn.parameter import Parameter
+from agrad.nn.substitution import Substitution
+from agrad.nn.tree import Tree
+
+__all__ = ["IncompatibleKeys", "Module", "Parameter"]  # pickles look for all three here
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
 
 
-class Parameter(Tensor):
-    """A tensor that a `Module` counts among its parameters. It starts a graph of its own."""
+class _HasForward(Protocol[P, R]):
+    """Lets a type checker give a call the signature of the module's own `forward`."""
 
-    __slots__ = ()
-
-    def __init__(self, data: Any, requires_grad: bool = True) -> None:
-        super().__init__(data.detach() if isinstance(data, Tensor) else data, None, requires_grad)
+    @property
+    def forward(self) -> Callable[P, R]: ...
 
 
-class IncompatibleKeys(NamedTuple):
-    """What `load_state_dict(strict=False)` passed over."""
-
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-
-class Module:
+class Module(Tree):
     """The base class of layers and models. Subclass it and write `forward`, plain or async.
 
     Parameters and modules are found in its attributes, and in lists, tuples and dicts there.
@@ -44,10 +48,18 @@ class Module:
 
     training: bool = True
     forward: Callable[..., Any]
-    _buffers: Mapping[str, bool] = {}  # by name: whether it is saved. Replaced, never changed.
+    _hook_registry: Hooks | None = None
+    _optional_buffers: tuple[str, ...] = ()  # which a state dict may lack
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+    def __call__(self: _HasForward[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """`forward(*args, **kwargs)`, with the hooks around it."""
+        module: Any = self
+        if MODE.get().interpreter is not None:
+            assume_unchanged(module)
+        if module._hook_registry is None or not module._hook_registry.all:
+            return self.forward(*args, **kwargs)
+        output: R = module._hook_registry.call(module, args, kwargs)
+        return output
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
@@ -64,38 +76,62 @@ class Module:
         self._buffers = {**self._buffers, name: persistent}
         setattr(self, name, tensor)
 
-    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """Each parameter once, frozen ones too, with its dotted name."""
-        return _unique(self._walk(), Parameter)
+    def register_forward_pre_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        task_only: bool = False,
+    ) -> ForwardHook:
+        """Call `hook(module, args)` before each `forward`. What it returns replaces `args`.
 
-    def parameters(self) -> Iterator[Parameter]:
-        """Each parameter once, frozen ones too."""
-        return (parameter for _, parameter in self.named_parameters())
+        With `with_kwargs`, it is `hook(module, args, kwargs)`, and may return `(args, kwargs)`.
+        The other options are those of `register_forward_hook`.
+        """
+        made = ForwardHook(hook, is_pre=True, with_kwargs=with_kwargs, task_only=task_only)
+        return self._add_hook(made, prepend)
 
-    def named_modules(self) -> Iterator[tuple[str, Module]]:
-        """This module, named "", and each one inside it."""
-        return _unique(iter([("", self), *self._walk()]), Module)
+    def register_forward_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        task_only: bool = False,
+    ) -> ForwardHook:
+        """Call `hook(module, args, output)` after each `forward`. A result replaces the output.
 
-    def modules(self) -> Iterator[Module]:
-        """This module and each one inside it."""
-        return (module for _, module in self.named_modules())
+        Args:
+            hook: A plain function. If `forward` is async, it gets the awaited output.
+            prepend: Run it before the hooks that are already there.
+            with_kwargs: Call `hook(module, args, kwargs, output)`.
+            task_only: Run it for this task's calls alone, in `compute` and `to_thread` too, so
+                that requests which share a model never see each other's activations.
 
-    def children(self) -> Iterator[Module]:
-        """The modules directly inside this one."""
-        return (module for _, module in _unique(self._members(), Module))
+        >>> layer, seen = ag.nn.ReLU(), []
+        >>> with layer.register_forward_hook(lambda module, args, output: seen.append(output)):
+        ...     _ = layer([-1.0, 2.0])
+        >>> seen
+        [tensor([0., 2.])]
+        """
+        made = ForwardHook(hook, is_pre=False, with_kwargs=with_kwargs, task_only=task_only)
+        return self._add_hook(made, prepend)
 
     def apply(self, function: Callable[[Module], object]) -> Self:
         """Call `function` on each module inside this one, and then on this one."""
-        for child in self.children():
-            child.apply(function)
-        function(self)
+        with self._descending() as children:
+            for _, child in children:
+                child.apply(function)
+            function(self)
         return self
 
     def train(self, mode: bool = True) -> Self:
-        """Switch dropout on or off, for every task that shares this module."""
+        """Switch dropout and batch statistics on or off, for every task that shares this module."""
         self.training = mode
-        for child in self.children():
-            child.train(mode)
+        with self._descending() as children:
+            for _, child in children:
+                child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -112,8 +148,35 @@ class Module:
         """Throw away the parameters' gradients, whichever task computed them."""
         take_grads(self.parameters())
 
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Convert the float parameters, their gradients and the float buffers, in place.
+
+        They stay the same objects, so ties and optimisers hold. Integers are left alone.
+        """
+        loading.convert(self, dtype)
+        return self
+
+    def snapshot(self) -> Self:
+        """A twin of this module that is fixed at this instant, whatever steps come later.
+
+        It copies no array, and has its own `training` flags. Its gradients go to this module's
+        parameters, and its updates of running statistics to this module's buffers. Any other write
+        to its parameters or saved buffers raises.
+
+        >>> model = ag.nn.Sequential(ag.nn.Linear(2, 2), ag.nn.Dropout())
+        >>> twin = model.snapshot().eval()
+        >>> twin([3.0, 4.0]).sum().backward_sync()
+        >>> model.training, model[0].bias.grad.tolist()
+        (True, [1.0, 1.0])
+        """
+        return twins.snapshot(self)
+
     def state_dict(self) -> dict[str, Tensor]:
-        """The parameters and buffers at one instant. Nothing is copied, and it never changes."""
+        """The parameters and buffers at one instant.
+
+        The entries act as copies, although no array is copied: training does not change them, and
+        writing to one changes no model. To edit a model, edit the dict and load it back.
+        """
         tensors = self._tensors()
         with GRAPH_LOCK:  # an optimiser installs a whole step under this lock
             return {name: tensor.detach() for name, tensor in tensors.items()}
@@ -127,100 +190,29 @@ class Module:
             state_dict: Tensors or arrays by name. A tied weight needs only one of its names.
             strict: Refuse missing and unexpected keys. Wrong shapes are refused either way.
         """
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(
-                f"load_state_dict() takes a dict of tensors, not {type(state_dict).__name__}. For "
-                "a file, pass ag.load(path)."
-            )
-        tensors, problems = self._tensors(), []
-        found: dict[int, tuple[str, Tensor]] = {}
-        for name in filter(state_dict.__contains__, tensors):
-            try:
-                value = _fitted(state_dict[name], tensors[name])
-            except (TypeError, ValueError) as error:
-                problems.append(f"`{name}`: {error}")
-                continue
-            twin, known = found.setdefault(id(tensors[name]), (name, value))
-            if twin != name and not np.array_equal(known.numpy(), value.numpy(), equal_nan=True):
-                problems.append(f"`{twin}` and `{name}` are one tensor here, but differ there.")
-        keys = IncompatibleKeys(
-            [name for name, x in tensors.items() if name not in state_dict and id(x) not in found],
-            [name for name in state_dict if name not in tensors],
-        )
-        if strict and any(keys):
-            for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
-                if names:
-                    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-                    problems.append(f"{kind} keys: {', '.join(map(str, names[:8]))}{more}.")
-            problems.append(_advice(state_dict, tensors))
-        if problems:
-            title = f"this state does not fit {type(self).__name__}, which was left as it was."
-            raise RuntimeError("\n  ".join([title, *problems]))
-        with GRAPH_LOCK, no_grad():
-            for name, value in found.values():
-                tensors[name].assign(value)
-        return keys
+        return loading.load(self, state_dict, strict)
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""
         return ""
 
     def __repr__(self) -> str:
-        lines = "".join(f"({name}): {x!r}\n" for name, x in _unique(self._members(), Module))
+        with self._descending() as children:
+            lines = "".join(f"({name}): {child!r}\n" for name, child in children)
         inside = f"\n{textwrap.indent(lines, '  ')}" if lines else ""
         return f"{type(self).__name__}({self.extra_repr()}{inside})"
 
-    def _members(self) -> Iterator[tuple[str, Module | Tensor]]:
-        for name, value in list(vars(self).items()):
-            if self._buffers.get(name) and value is not None:
-                yield name, value
-            else:
-                yield from _search(name, value)
+    def _add_hook(self, hook: ForwardHook, prepend: bool) -> ForwardHook:
+        registry: Hooks = vars(self).setdefault("_hook_registry", Hooks())
+        return registry.add(hook, prepend)
 
-    def _walk(self, prefix: str = "") -> Iterator[tuple[str, Module | Tensor]]:
-        """Everything below this module, in PyTorch's order: its own tensors come first."""
-        members = sorted(self._members(), key=lambda member: isinstance(member[1], Module))
-        for name, member in members:
-            yield prefix + name, member
-            if isinstance(member, Module):
-                yield from member._walk(f"{prefix}{name}.")
-
-    def _tensors(self) -> dict[str, Tensor]:
-        return {name: member for name, member in self._walk() if isinstance(member, Tensor)}
-
-
-def _search(name: str, value: Any) -> Iterator[tuple[str, Module | Parameter]]:
-    if isinstance(value, Module | Parameter):
-        yield name, value
-    elif isinstance(value, list | tuple | dict):
-        for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-            yield from _search(f"{name}.{key}", item)
-
-
-def _unique(members: Iterator[tuple[str, Any]], kind: type) -> Iterator[tuple[str, Any]]:
-    seen = set()
-    for name, member in members:
-        if isinstance(member, kind) and id(member) not in seen:
-            seen.add(id(member))
-            yield name, member
-
-
-def _advice(given: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
-    """What to do about keys that differ. If none matches, strict=False would hide the mistake."""
-    if given.keys() & tensors.keys():
-        return "Rename the keys, or pass strict=False to load those that match."
-    for name, part in given.items():
-        if isinstance(part, Mapping) and part.keys() & tensors.keys():
-            return f"The weights are one level down: pass state[{name!r}]."
-    return "No key matches. Rename them, or load the state of this kind of model."
-
-
-@no_grad
-def _fitted(given: Any, target: Tensor) -> Tensor:
-    value = Tensor(given)
-    if value.shape != target.shape:
-        hint = " Is it stored transposed?" if value.shape[::-1] == target.shape else ""
-        raise ValueError(f"it has shape {value.shape}, where {target.shape} is needed.{hint}")
-    if not np.can_cast(value.dtype, target.dtype, "same_kind"):
-        raise TypeError(f"it has dtype {value.dtype}, which does not fit in {target.dtype}.")
-    return Tensor(value, target.dtype)
+    def _call_with(
+        self,
+        dicts: Sequence[Mapping[str, Any]],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        tie_weights: bool,
+        strict: bool,
+    ) -> Any:
+        """What `ag.func.functional_call` does. `func` lies below `nn`, and cannot import it."""
+        return Substitution(self, dicts, tie_weights, strict).call(args, kwargs)

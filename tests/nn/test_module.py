@@ -117,15 +117,78 @@ async def test_forward_may_be_async():
     assert model.weight.grad is None
 
 
-def test_containers_index_and_name_their_modules():
-    first, second = nn.Linear(2, 3), nn.ReLU()
-    model = nn.Sequential({"dense": first}).append(second)
-    assert (list(model), model[-1], list(model[:1])) == ([first, second], second, [first])
-    assert list(model.state_dict()) == ["dense.weight", "dense.bias"]
-    assert list(nn.ModuleList([second, first]).state_dict()) == ["1.weight", "1.bias"]
-    assert "(dense): Linear(in_features=2, out_features=3, bias=True)" in repr(model)
-    with pytest.raises(TypeError, match=r"nn\.ReLU\(\)"):
-        nn.Sequential(nn.ReLU)
+def test_a_module_may_refer_to_its_owner():
+    model = nn.Sequential(nn.Sequential(nn.Linear(1, 1)), nn.Dropout())
+    model[0][0].owners = [model, model[0]]
+    visited = []
+    assert list(model.eval().apply(visited.append).state_dict()) == ["0.0.weight", "0.0.bias"]
+    assert visited == [model[0][0], model[0], model[1], model]
+    assert not any(module.training for module in model.modules())
+    assert repr(model).count("Linear") == 1
+
+
+def test_a_layers_own_train_method_is_called():
+    class AlwaysOn(nn.Dropout):
+        def train(self, mode=True):
+            return super().train(True)
+
+    assert nn.Sequential(AlwaysOn()).eval()[0].training
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_parameter_takes_attributes_and_keeps_them(clone):
+    weight = nn.Parameter([1.0])
+    weight.no_decay = True
+    assert clone(weight).no_decay
+
+
+def test_assigning_to_a_parameters_data_is_refused():
+    with pytest.raises(AttributeError, match="assign"):
+        nn.Parameter([1.0]).data = np.zeros(1)
+
+
+def test_writing_to_a_state_dict_changes_no_model():
+    model = Tied()
+    before, state = values(model), model.state_dict()
+    state["count"][0] = 1
+    state["table.weight"] *= 0
+    assert values(model) == before
+
+
+@pytest.mark.parametrize("view", [lambda t: t[:2], lambda t: np.broadcast_to(t[0], (2, 2))])
+def test_a_buffer_that_is_a_view_loads_like_any_other(view):
+    table, model = ag.zeros((4, 2)), nn.Module()
+    model.w = nn.Parameter(np.zeros(2))
+    model.register_buffer("positions", view(table))
+    model.load_state_dict({"w": np.ones(2), "positions": np.ones((2, 2))})
+    assert values(model) == {"w": [1, 1], "positions": [[1, 1], [1, 1]]}
+    assert not table.any()
+
+
+def test_buffers_are_listed_whether_saved_or_not():
+    assert [name for name, _ in nn.Sequential(Tied()).named_buffers()] == ["0.count", "0.scratch"]
+
+
+def test_astype_converts_floats_and_keeps_ties_gradients_and_the_optimiser():
+    model = Tied()
+    optimizer = ag.optim.Adam(model.parameters(), 0.5)
+    for dtype in (np.float64, np.float32, np.float16):
+        model.head(np.ones(2, np.float32)).sum().backward_sync()
+        before = model.astype(dtype).head.weight.numpy()
+        assert {x.dtype for x in (*model.parameters(), model.scratch)} == {np.dtype(dtype)}
+        assert model.table.weight.grad.dtype == dtype
+        model.head(np.ones(2, dtype)).sum().backward_sync()
+        assert model.table.weight.grad.tolist() == [[2, 2]] * 3
+        optimizer.step()
+        np.testing.assert_allclose(model.table.weight.numpy(), before - 0.5, atol=0.01)
+        assert (model.head.weight.dtype, model.count.dtype) == (dtype, np.int64)
+
+
+def test_astype_refuses_integers():
+    with pytest.raises(TypeError, match="float dtype"):
+        Tied().astype(int)
 
 
 def test_a_convolutional_network_learns_to_tell_rows_from_columns():

@@ -1,0 +1,153 @@
+"""Twins: copies of a tree of modules that hold other tensors, and share everything else.
+
+`snapshot` and `functional_call` both make one. The original is never touched, so any number of
+tasks may use it, or make twins of it, meanwhile.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import weakref
+from collections.abc import Mapping
+from types import CellType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+
+from agrad import Tensor
+from agrad.forks import GRAPH_LOCK
+from agrad.nn.assumptions import assume_nothing, assume_unchanged
+from agrad.nn.hooks import Hooks
+from agrad.nn.parameter import fixed
+from agrad.nn.tree import ATOMS, CONTAINERS, Tree, entries
+
+if TYPE_CHECKING:
+    from agrad.nn.module import Module
+
+M = TypeVar("M", bound="Module")
+Place: TypeAlias = tuple[int, str]  # a module's id, and a tensor's name within that module
+
+
+class Twins:
+    """A twin for `root` and for each module inside it. They are empty until `fill`."""
+
+    def __init__(self, root: Module) -> None:
+        assume_unchanged(root)
+        self.pairs = [(module, object.__new__(type(module))) for _, module in root._subtree()]
+        # By the id of an original: what stands for it in the twins.
+        self._new: dict[int, Any] = {id(module): twin for module, twin in self.pairs}
+        self._alive: list[Any] = []  # the originals in `_new`, so that no id is used again
+        self._by_place: Mapping[Place, Tensor] = {}
+
+    def fill(self, by_id: Mapping[int, Tensor], by_place: Mapping[Place, Tensor]) -> Module:
+        """Give the root's twin. A tensor is replaced everywhere by its id, or in one place."""
+        self._new |= by_id
+        self._by_place = by_place
+        for module, twin in self.pairs:
+            for name, value in vars(module).copy().items():
+                vars(twin)[name] = self._translated(value, module, name)
+            if isinstance(state := object.__getstate__(module), tuple):  # a subclass has slots
+                for name, value in state[1].items():
+                    object.__setattr__(twin, name, self._translated(value, module, name))
+        assume_nothing(twin for _, twin in self.pairs)
+        return self.pairs[0][1]
+
+    def _translated(self, value: Any, module: Module, name: str) -> Any:
+        """What the twin of `module` has in place of `value`: the same, if it leads to no member."""
+        if type(value) in ATOMS:
+            return value
+        if self._by_place and (id(module), name) in self._by_place:
+            return self._by_place[id(module), name]
+        if id(value) not in self._new:
+            self._alive.append(value)
+            self._new[id(value)] = value  # for a function that refers to itself
+            self._new[id(value)] = self._rebuilt(value, module, name)
+        return self._new[id(value)]
+
+    def _rebuilt(self, value: Any, module: Module, name: str) -> Any:
+        def translated(part: Any) -> Any:
+            return self._translated(part, module, f"{name}()")
+
+        if isinstance(value, CONTAINERS):
+            items = [
+                (key, item, self._translated(item, module, f"{name}.{key}"))
+                for key, item in entries(value)
+            ]
+            return _changed(value, {key: new for key, old, new in items if new is not old})
+        if type(value) is Hooks:
+            return Hooks(value.all)
+        if type(value) is weakref.ref:
+            twin = self._new.get(id(value()), value())
+            return value if twin is value() else weakref.ref(twin)
+        if not callable(value) or isinstance(value, type):
+            return value
+        # A callable that is bound to the original would compute with the original's weights.
+        if type(value) is MethodType:
+            owner = translated(value.__self__)
+            return value if owner is value.__self__ else MethodType(value.__func__, owner)
+        if type(value) is functools.partial:
+            parts = (value.func, value.args, value.keywords)
+            function, args, keywords = new = translated(parts)
+            return value if new is parts else functools.partial(function, *args, **keywords)
+        if type(value) is FunctionType:
+            return _with_closure(value, translated)
+        attributes = getattr(value, "__dict__", None)
+        if translated(attributes) is attributes:
+            return value
+        if isinstance(value, Tree):  # a module outside this tree, which a closure has led to
+            outside = object.__new__(type(value))
+            vars(outside).update(translated(attributes))
+            return outside
+        raise TypeError(
+            f"`{name.partition('()')[0]}` of {type(module).__name__} is or holds a "
+            f"{type(value).__name__} that is bound to this module's own weights, and would go on "
+            "using them. Keep it outside the module, or make it a Module."
+        )
+
+
+def snapshot(root: M) -> M:
+    """See `Module.snapshot`."""
+    twins = Twins(root)
+    state = {id(tensor): tensor for tensor in root._tensors().values()}
+    tensors = state | {
+        id(value): value
+        for module, _ in twins.pairs
+        for value in vars(module).copy().values()
+        if isinstance(value, Tensor)
+    }
+    with GRAPH_LOCK:  # an optimiser installs a whole step under this lock
+        stand_ins = {key: fixed(tensor, key in state) for key, tensor in tensors.items()}
+    return cast(M, twins.fill(stand_ins, {}))
+
+
+def _changed(container: Any, changes: dict[Any, Any]) -> Any:
+    if not changes:
+        return container
+    if isinstance(container, tuple):
+        items = [changes.get(index, item) for index, item in enumerate(container)]
+        kind: Any = type(container)
+        return kind(*items) if hasattr(container, "_fields") else kind(items)
+    result = copy.copy(container)
+    for key, item in changes.items():
+        result[key] = item
+    return result
+
+
+def _with_closure(function: FunctionType, translated: Any) -> FunctionType:
+    """The function with its closure and its defaults translated. Other cells stay shared."""
+
+    def translated_cell(cell: CellType) -> CellType:
+        if cell == CellType():  # a variable that has no value yet
+            return cell
+        contents = translated(cell.cell_contents)
+        return cell if contents is cell.cell_contents else CellType(contents)
+
+    before = function.__closure__ or ()
+    cells = tuple(map(translated_cell, before))
+    defaults = (function.__defaults__, function.__kwdefaults__)
+    new_defaults = translated(defaults)
+    if new_defaults is defaults and all(a is b for a, b in zip(cells, before, strict=True)):
+        return function
+    twin = FunctionType(function.__code__, function.__globals__, None, new_defaults[0], cells)
+    twin.__kwdefaults__ = new_defaults[1]
+    functools.update_wrapper(twin, function)
+    return twin
