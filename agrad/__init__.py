@@ -26,6 +26,7 @@ from agrad.errors import GraphFreedError as GraphFreedError
 from agrad.errors import NotDifferentiableError as NotDifferentiableError
 from agrad.errors import StaleGradientWarning as StaleGradientWarning
 from agrad.errors import StaleGraphError as StaleGraphError
+from agrad.errors import StaleViewWarning as StaleViewWarning
 from agrad.graph.kernels import load_module as _load_module
 from agrad.modes import enable_grad as enable_grad
 from agrad.modes import is_grad_enabled as is_grad_enabled

@@ -44,6 +44,12 @@ class StaleGradientWarning(UserWarning):
     __module__ = "agrad"
 
 
+class StaleViewWarning(UserWarning):
+    """A view is used after a write to its base, which it does not show, though NumPy's would."""
+
+    __module__ = "agrad"
+
+
 class GradientOrderWarning(UserWarning):
     """Gradients are added as they arrive, so their last bits may differ from run to run."""
 

@@ -11,7 +11,8 @@ from tests.support import run_script
 
 OWN = """
     DebugWarning Function FunctionContext GradientOrderWarning GradientShapeError GraphFreedError
-    NotDifferentiableError StaleGradientWarning StaleGraphError Tensor backward backward_sync
+    NotDifferentiableError StaleGradientWarning StaleGraphError StaleViewWarning
+    Tensor backward backward_sync
     checkpoint configure debug draw enable_grad grad grad_sync is_grad_enabled load no_grad
     open_calls profile queue_callback save take_grads tensor to_thread
 """

@@ -17,6 +17,7 @@ from agrad.graph import costs
 from agrad.graph.interpreter import interpreting, is_tracing
 from agrad.graph.node import Extras, MultiOutputNode, Node, Rules
 from agrad.graph.value import wrap
+from agrad.graph.views import held_array
 from agrad.modes import MODE, Block
 
 P = ParamSpec("P")
@@ -69,7 +70,7 @@ class _Checkpoint:
         node = MultiOutputNode(_REPLAY, tuple(x._node for x in inputs), saved, self.tape.cost)
         node.extras = Extras()
         for position, tensor in enumerate(outputs):
-            tensor._node = node.output(position, tensor._array)
+            tensor._node = node.output(position, held_array(tensor))
         mode = MODE.get()
         for instrument in mode.instruments:
             instrument.recorded(node)

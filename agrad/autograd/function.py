@@ -16,11 +16,11 @@ from agrad.errors import NotDifferentiableError
 from agrad.graph import costs
 from agrad.graph.node import Bundle, Extras, MultiOutputNode, Node, Shape
 from agrad.graph.value import Value, alias, as_value, wrap
+from agrad.graph.views import ReadOnly
 from agrad.modes import MODE, no_grad
 from agrad.primitives.operands import numeric_array
 from agrad.tensors.conversion import read_only
 from agrad.tensors.core import Tensor
-from agrad.tensors.writes import ReadOnly
 
 _INPUT = ReadOnly(
     "a Function may not change its inputs or saved tensors in place. Compute a new tensor, as in "

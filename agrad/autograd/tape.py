@@ -12,6 +12,7 @@ import numpy as np
 from agrad.graph.interpreter import Interpreter
 from agrad.graph.node import Extras, MultiOutputNode, Node
 from agrad.graph.value import Value, wrap
+from agrad.graph.views import held_array
 from agrad.primitives.op import Op
 from agrad.primitives.operands import frozen
 
@@ -137,7 +138,7 @@ class Tape(Interpreter):
 
     def _capture(self, x: Any, slots: dict[Node, int]) -> Any:
         if isinstance(x, Value):
-            node, data = x._node, x._array
+            node, data = x._node, held_array(x)
             if node is None:
                 return wrap(data)
             if node not in slots:

@@ -3,12 +3,13 @@
 Note [Scalars]. NumPy computes with no axes in scalars, which are immutable: `x += dt * v` rebinds
 `x`, and what a list kept of it stays as it was. Only a 0-d array that was made as one changes in
 place. Programs rely on both, so a tensor that was made as an array says so, with None as its
-`_view`. Results leave that slot unset.
+`_view`. Results that are no views leave that slot unset.
 """
 
 from typing import TypeVar
 
-from agrad.graph.value import Value, base_of
+from agrad.graph.value import Value
+from agrad.graph.views import held_array
 
 V = TypeVar("V", bound=Value)
 
@@ -21,12 +22,7 @@ def as_buffer(tensor: V) -> V:
 
 def is_scalar(tensor: Value) -> bool:
     """Whether NumPy would have a scalar here. One that keeps a `.grad` never is."""
-    return not (
-        tensor._array.ndim
-        or getattr(tensor, "_view", True) is None
-        or hasattr(tensor, "_leaf")
-        or base_of(tensor) is not None
-    )
+    return not (held_array(tensor).ndim or hasattr(tensor, "_view") or hasattr(tensor, "_leaf"))
 
 
 def of_same_kind(result: V, source: Value) -> V:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,23 +20,15 @@ Result: TypeAlias = "Tensor"
 _new = object.__new__
 
 
-class View(NamedTuple):
-    """Marks a tensor that NumPy would have made a view, so that no write to it is lost."""
-
-    base: weakref.ref[Value]
-    key: tuple[Any, ...] | None = None  # the index, if it is `base[index]` itself
-    written: bool = False  # it was changed in place, and its base with it
-
-
 class Value:
-    """The base class of `Tensor`. Its array is never written: a change installs a new one."""
+    """The base class of `Tensor`. An array that anything else holds is never written."""
 
     __slots__ = ("__weakref__", "_array", "_node", "_view")
 
     result_type: ClassVar[type[Result]]  # set by the tensor layer
     _array: NDArray[Any]
     _node: Node | None  # None if it requires no grad
-    _view: View | None  # usually unset, which saves every op a store
+    _view: object  # see graph/views.py. Usually unset, which saves every op a store
 
 
 def wrap(array: Any, node: Node | None = None) -> Result:
@@ -121,9 +112,3 @@ def concrete(x: Any, what: str) -> Any:
 def is_recorded(x: Any) -> bool:
     """Whether an op on `x` would be recorded now."""
     return isinstance(x, Value) and x._node is not None and MODE.get().enabled
-
-
-def base_of(tensor: Value) -> Value | None:
-    """The tensor that this one is a view of, if that is still alive."""
-    view: View | None = getattr(tensor, "_view", None)
-    return None if view is None else view.base()

@@ -25,7 +25,6 @@ from agrad.graph.node import MultiOutputNode, Node
 from agrad.graph.value import Value, wrap
 from agrad.modes import MODE, Mode
 from agrad.primitives import layout as layouts
-from agrad.primitives.aliasing import mark_if_view
 from agrad.primitives.layout import Layout
 from agrad.primitives.operands import (
     NUMBERS,
@@ -146,8 +145,6 @@ class Op:
                 instrument.recorded(node)
         else:
             result = tuple(map(wrap, out)) if several else wrap(out)
-        if not several and (out.base is not None or out is inputs[0]):
-            mark_if_view(result, args[0][0] if self.variadic else args[0])
         return result
 
     def forward_cost(self, inputs: Sequence[Any]) -> float:

@@ -1,24 +1,38 @@
-"""Declaring an op that gives a view. Its forward is nearly free, so it has a fast path."""
+"""Declaring an op whose result NumPy would make a view. See Note [Views]."""
 
-import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from agrad.graph import costs
-from agrad.graph.value import Value, View, base_of, record, wrap
+from agrad.graph.kernels import run_kernel
+from agrad.graph.scalars import is_scalar
+from agrad.graph.value import Value, record, wrap
+from agrad.graph.views import FILLING, mark_view
 from agrad.modes import MODE
 from agrad.primitives.op import Op
-from agrad.primitives.operands import Array
+from agrad.primitives.operands import Array, frozen
+from agrad.primitives.strides import copy_with_gaps
+
+_ROWS = 3  # a slice counts as a row if its base has room for this many
+
+# The views that may show one element in several places, so that a write to them has no meaning.
+REPEATING: set[Callable[..., Array]] = set()
 
 
-def mark_view(result: Array, x: Array, key: tuple[Any, ...] | None = None) -> Array:
-    """Say that NumPy would have made `result` a view of `x`: `x[key]`, if there is a key."""
-    if isinstance(x, Value):
-        base = base_of(x)
-        result._view = View(weakref.ref(x), key) if base is None else View(weakref.ref(base))
-    return result
+def viewing(op: Op, *, repeats: bool = False) -> Callable[..., Array]:
+    """The function for an op whose result is a view of its one operand."""
+
+    def function(x: Any, *settings: Any) -> Array:
+        result = op(x, *settings)
+        if isinstance(x, Value) and not is_scalar(x):
+            mark_view(result, x, function, frozen(settings))
+        return result
+
+    if repeats:
+        REPEATING.add(function)
+    return function
 
 
 def view(
@@ -27,45 +41,67 @@ def view(
     rule: Callable[..., Any],
     *,
     cost: float,
-    keyed: bool = False,
-    batch: Callable[..., Any] | None = None,
+    kind: Literal["slice", "reshape", "other"] = "other",
+    **options: Any,
 ) -> Callable[[Any, Any], Array]:
-    """Declare an op of `x` and one setting, as `primitive` would.
+    """Declare an op of `x` and one setting, as `viewing(primitive(...))` would, with a fast path.
 
-    The rule may name `x_shape` and the setting, which must then be immutable. With `keyed`, the
-    setting is an index, through which in-place arithmetic on the view reaches `x`.
+    The rule may name `x_shape` and the setting, which must then be immutable. `cost` is in passes
+    over the result. A slice is no view if it is one element, nor a reshape if it has to copy.
     """
+    get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
     op = Op(
         name,
         forward,
         [rule],
-        cost=cost,
-        forward_cost=lambda x, setting: 0,
+        cost=lambda out: out.size * per_element,
+        forward_cost=_cost_of_reshape if kind == "reshape" else lambda x, setting: 0,
         holomorphic=False,
-        batch=batch,
+        **options,
     )
     layout = op.layout((0,), False)
     needs_setting, needs_shape = len(layout.values), len(layout.shapes)
-    get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
+    slices, reshapes = kind == "slice", kind == "reshape"
 
     def function(x: Any, setting: Any) -> Array:
         if not isinstance(x, Value):
-            return op(x, setting)
+            return forward(x, setting) if type(x) is ndarray else op(x, setting)
         parent, data, mode = x._node, x._array, get_mode()
         if not mode.unwatched:
             result = op(x, setting)
-        elif parent is None or not mode.enabled:
-            result = wrap(forward(data, setting))
+            out = result._array
         else:
             out = forward(data, setting)
             if type(out) is not ndarray:
                 out = np.asarray(out)
-            saved = (setting,) * needs_setting + (data.shape,) * needs_shape
-            work = costs.NODE + data.size * per_element
-            result = record(out, layout, parent, None, saved, work)
-        owner = result._array.base
-        if owner is data or (owner is not None and owner is data.base):
-            mark_view(result, x, setting if keyed else None)
+            if parent is None or not mode.enabled:
+                result = wrap(out)
+            else:
+                saved = (setting,) * needs_setting + (data.shape,) * needs_shape
+                work = costs.NODE + out.size * per_element
+                result = record(out, layout, parent, None, saved, work)
+        if slices:
+            if not out.ndim and ... not in setting:
+                return result
+            if getattr(x, "_view", None) is FILLING and mode.interpreter is None:
+                result._array = _let_go_of_base(out, data)
+        elif reshapes:
+            if (owner := out.base) is None or (owner is not data and owner is not data.base):
+                return result
+            setting = out.shape  # the caller may change a list
+        if data.ndim or not is_scalar(x):
+            mark_view(result, x, function, (setting,))
         return result
 
     return function
+
+
+def _cost_of_reshape(x: Any, shape: Any) -> float:
+    return 0 if x.flags.c_contiguous else 2 * x.size * costs.ELEMENT
+
+
+def _let_go_of_base(row: Any, base: Any) -> Any:
+    """A small slice gets memory of its own, so that the next write need not copy its base."""
+    if row.size * _ROWS > base.size:
+        return row
+    return run_kernel("getitem", row.size * costs.ELEMENT, copy_with_gaps, row)

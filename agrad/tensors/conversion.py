@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from agrad.errors import NotDifferentiableError
 from agrad.graph.scalars import as_buffer, of_same_kind
 from agrad.graph.value import Result, Value, array_of, concrete, is_recorded, wrap
+from agrad.tensors.watched import usual_type
 
 _USUAL_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))  # which repr leaves out
 _OWN_SLOTS = frozenset({"_array", "_leaf", "_node", "_view"})
@@ -91,7 +92,8 @@ class Conversion(Value):
 
     def __repr__(self) -> str:
         data = concrete(self, _TO_TEXT)
-        prefix = "tensor(" if type(self) is Value.result_type else f"{type(self).__name__}("
+        kind = usual_type(self)
+        prefix = "tensor(" if kind is Value.result_type else f"{kind.__name__}("
         parts = [np.array2string(data, separator=", ", prefix=prefix, suffix=")")]
         if data.size > np.get_printoptions()["threshold"] or (not data.size and data.ndim > 1):
             parts.append(f"shape={data.shape}")
@@ -102,7 +104,7 @@ class Conversion(Value):
         return f"{prefix}{', '.join(parts)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return object.__new__, (type(self),), self.__getstate__()
+        return object.__new__, (usual_type(self),), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         """The values, a leaf's `requires_grad` and `.grad`, and attributes. Hooks stay behind."""
@@ -130,7 +132,7 @@ class Conversion(Value):
 
     def __copy__(self) -> Self:
         """A leaf's copy is a new leaf. A computed tensor's copy stays connected to its graph."""
-        twin = of_same_kind(object.__new__(type(self)), self)
+        twin = of_same_kind(object.__new__(usual_type(self)), self)
         if not is_recorded(self) or cast("Result", self).is_leaf:
             twin.__setstate__(self.__getstate__())
             return twin

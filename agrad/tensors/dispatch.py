@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from agrad.graph.kernels import load_module
-from agrad.graph.value import Result, Value, plain
+from agrad.graph.value import Result, Value
 from agrad.ops.indexing.subscripts import with_item
 from agrad.ops.reductions.ufunc_methods import UFUNC_METHODS
 from agrad.ops.shape.reshaping import refuse_subok
@@ -153,7 +153,7 @@ def _elementwise_into(ufunc: np.ufunc, inputs: tuple[Any, ...], kwargs: dict[str
     # Only the chosen elements are computed, so the others can neither warn nor give NaN.
     mask = outputs.as_mask(where)
     operands = [x if type(x) in NUMBERS else operand(x) for x in inputs]
-    shapes = [np.shape(plain(x)) for x in (mask, out, *operands)]
+    shapes = [getattr(x, "shape", ()) for x in (mask, out, *operands)]
     mask = np.broadcast_to(mask, np.broadcast_shapes(*shapes))
     chosen = [x if type(x) in NUMBERS else np.broadcast_to(x, mask.shape)[mask] for x in operands]
     values = _ufunc(ufunc, "__call__", tuple(chosen), kwargs)
@@ -162,4 +162,5 @@ def _elementwise_into(ufunc: np.ufunc, inputs: tuple[Any, ...], kwargs: dict[str
     if out.shape != mask.shape:
         raise ValueError(f"`out` has shape {out.shape}, but the result {mask.shape}.")
     outputs.check_cast(values.dtype, out.dtype, casting)
-    return outputs.update(out, lambda current: with_item(current, mask, values))
+    out[mask] = values
+    return out

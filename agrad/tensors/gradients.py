@@ -18,8 +18,9 @@ from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Result, Value, as_value, wrap
+from agrad.graph.views import ReadOnly
 from agrad.primitives.operands import Operand
-from agrad.tensors.writes import ReadOnly
+from agrad.tensors.stale_views import mark_fresh
 
 _SNAPSHOT = ReadOnly(
     ".grad is a read-only snapshot. Edit the gradient in `with t.mutable_grad() as array:`, or "
@@ -83,6 +84,7 @@ class Gradients(Value):
                 )
             self._node = Version(self._ensure_leaf()) if requires_grad else None
             as_buffer(self)  # a leaf is updated by itself, even if it began as a view
+            mark_fresh(self)
         return self
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,7 +29,9 @@ class MathMethods(Value):
         return call(np.imag, self)
 
     def conjugate(self) -> Result:
-        """The complex conjugate."""
+        """The complex conjugate. That of real numbers is the tensor itself, as for an array."""
+        if self._array.dtype.kind != "c":
+            return cast("Result", self)
         return call(np.conjugate, self)
 
     conj = conjugate

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agrad.graph.value import Value, plain, wrap
-from agrad.ops.indexing.keys import as_key
-from agrad.ops.indexing.subscripts import scatter, storable, with_item
+from agrad.graph.views import held_array
+from agrad.ops.indexing.keys import Key, as_key
+from agrad.ops.indexing.subscripts import scatter, storable
 from agrad.primitives.operands import NUMBERS, constant, operand
 from agrad.tensors.fallback import is_constant, on_arrays
+from agrad.tensors.writes import Writes
 
 # The functions that place values in their first argument, with their parameters up to the values.
 WRITERS: dict[Any, tuple[str, ...]] = {
@@ -55,14 +57,14 @@ def into_tensor(
     return update(out, fitted)
 
 
-def update(target: Any, change: Callable[[Any], Any]) -> Any:
-    """Give a tensor the value `change(tensor)`. A slice changes its base, as under `+=`."""
+def update(target: Any, change: Callable[[Any], Any], within: Key | None = None) -> Any:
+    """Give a tensor the value `change(tensor)`, which differs from it only `within` an index."""
 
     def changed(current: Any, _: None) -> Any:
         result = change(current)
         return result if isinstance(result, Value) else wrap(result)
 
-    return target._update(changed, None)
+    return target._update(changed, None, within)
 
 
 def check_cast(source: np.dtype[Any], target: np.dtype[Any], casting: Any) -> None:
@@ -83,10 +85,10 @@ def write(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     args += tuple(settings.pop(name) for name in names[len(args) :])
     target, *places, given = args[: len(names)]
     rest = args[len(names) :]
-    if not isinstance(target, Value):
+    if not isinstance(target, Writes):
         into_array(func, func.__name__, args, settings)
         return
-    dtype = target._array.dtype
+    shape, dtype = held_array(target).shape, held_array(target).dtype
     values = storable(given, dtype)
     if func is np.copyto:
         casting = rest[0] if rest else settings.pop("casting", "same_kind")
@@ -95,12 +97,12 @@ def write(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         check_cast(source, dtype, casting)
 
     # NumPy writes each value's number instead of the value, which shows where that one goes.
-    sources = np.full(target._array.shape, -1)
+    sources = np.full(shape, -1)
     numbers = np.arange(values.size).reshape(values.shape)
     on_arrays(func, func.__name__, (sources, *places, numbers, *rest), settings, harmless=True)
     written = sources >= 0
     picked = values.reshape(-1)[sources[written]]
-    update(target, lambda current: with_item(current, written, picked))
+    target[written] = picked
 
 
 def at(ufunc: np.ufunc, target: Any, index: Any, *others: Any) -> None:
@@ -122,4 +124,4 @@ def at(ufunc: np.ufunc, target: Any, index: Any, *others: Any) -> None:
         on_arrays(ufunc.at, name, (result, key, *others), {})
         return result
 
-    update(target, accumulated)
+    update(target, accumulated, key)

@@ -1,4 +1,4 @@
-"""Changing a tensor: it gets a new array, and graphs keep the old one.
+"""Changing a tensor: it gets a new value, and graphs keep the old one.
 
 Note [Writes]. A write installs the array before the node, and an op reads the node before the
 array. So an op that races with a write may look one write staler than it is, but never fresher.
@@ -6,6 +6,7 @@ array. So an op that races with a write may look one write staler than it is, bu
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, Self
@@ -14,26 +15,25 @@ import numpy as np
 
 from agrad.errors import NotDifferentiableError
 from agrad.forks import GRAPH_LOCK
-from agrad.graph.leaf import Leaf, Version
-from agrad.graph.node import Node
+from agrad.graph.leaf import Version
 from agrad.graph.scalars import as_buffer
-from agrad.graph.value import Result, Value, View, alias, array_of, base_of, is_recorded, wrap
+from agrad.graph.value import Result, Value, alias, array_of, is_recorded, wrap
+from agrad.graph.views import FILLING, View, held_array
 from agrad.modes import MODE
-from agrad.ops.indexing import subscripts
+from agrad.ops.indexing.keys import Key, as_key, is_basic
+from agrad.ops.indexing.subscripts import get_slice, storable, with_view
 from agrad.primitives.operands import Operand, operand
+from agrad.primitives.strides import memory_order
+from agrad.tensors.installing import install, put_in_place
+from agrad.tensors.roots import writable_root
+from agrad.tensors.stale_views import mark_fresh, mark_stale
 
 
-class ReadOnly(Value):
-    """Stands as the base of tensors that refuse writes, and so of their views too."""
+class _ThisThread(threading.local):
+    updated: weakref.ref[Value] | None = None  # the view that its last write changed in place
 
-    __slots__ = ("reason",)
 
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-    def guard(self, tensor: Result) -> Result:
-        tensor._view = View(weakref.ref(self))
-        return tensor
+_this_thread = _ThisThread()
 
 
 class Writes(Value):
@@ -45,13 +45,11 @@ class Writes(Value):
         return as_buffer(super().__new__(cls))  # results skip this: see Note [Scalars]
 
     def __setitem__(self, index: Any, value: Operand) -> None:
-        view: View | None = getattr(value, "_view", None)
-        if view is not None and view.written and view.base() is self:
-            key = subscripts.as_key(index)
-            if subscripts.is_basic(key) and key == view.key:
-                return  # the second half of `t[i] += v`, whose first half has written through
-        self._refuse_view()
-        self._write(lambda current: subscripts.with_item(current, index, value), value)
+        key = (index,) if type(index) is int else as_key(index)
+        if _this_thread.updated is not None and self._was_just_updated(key, value):
+            _this_thread.updated = None
+            return
+        _write(self, lambda current: storable(value, current.dtype), value, key)
 
     def assign(self, value: Operand, *, copy: bool = True) -> Self:
         """Replace all the values, like `t[...] = value`, keeping the shape and the dtype.
@@ -59,99 +57,158 @@ class Writes(Value):
         With `copy=False` an array is handed over, and must never be written again. A tensor's
         array is shared either way.
         """
-        self._refuse_view()
-        new = operand(value)
+        new, shape = operand(value), held_array(self).shape
         if not isinstance(new, Value):
             new = wrap(new.copy() if copy else new)
-        if new.shape != self._array.shape:
-            new = np.broadcast_to(new, self._array.shape)
+        if new.shape != shape:
+            new = np.broadcast_to(new, shape)
         elif is_recorded(new):
             new = np.copy(new)  # a node of our own: we depend on that tensor, but are not it
-        self._write(lambda current: self._fitted(new), new)
+        _write(
+            self,
+            lambda current: _fitted(new, current),
+            new,
+            keeps_layout=copy,
+            # Other tasks are in the middle of a forward with this parameter, as they may be.
+            marks_views=type(self._node) is not Version,
+        )
         return self
 
-    def _update(self, function: Callable[[Any, Any], Any], other: Operand) -> Self:
-        """`self = function(self, other)`, in place."""
-        base = base_of(self)
-        if base is None:
-            self._write(lambda current: self._fitted(function(current, other)), other)
-            return self
-        view = self._view
-        if view is None or view.key is None or not isinstance(base, Writes):
-            raise _refusal(base)
-        key = view.key
-
-        def change(current: Any) -> Any:
-            return subscripts.with_item(current, key, self._fitted(function(current[key], other)))
-
-        # A slice changes its base, as in NumPy. `t[i] += v` comes this way.
-        base._write(change, other)
-        fresh = subscripts.getitem(base, key)
-        self._install(fresh._array, fresh._node if MODE.get().enabled else self._node)
-        self._view = View(view.base, key, written=True)
+    def _update(
+        self, function: Callable[[Any, Any], Any], other: Any, within: Key | None = None
+    ) -> Self:
+        """`self = function(self, other)`, in place. Elements not `within` an index stay equal."""
+        _write(self, lambda now: _fitted(function(now, other), now), other, within=within)
+        if type(view := getattr(self, "_view", None)) is View:
+            _this_thread.updated = view.tensor
         return self
 
-    def _fitted(self, result: Any) -> Any:
-        data = self._array
-        if result.shape != data.shape:
-            raise ValueError(
-                f"an in-place result of shape {result.shape} does not fit a tensor of shape "
-                f"{data.shape}. Write `t = t + x` to make a new tensor."
-            )
-        if result.dtype == data.dtype:
-            return result
-        if not np.can_cast(result.dtype, data.dtype, "same_kind"):
-            raise TypeError(
-                f"an in-place result of dtype {result.dtype} does not fit a tensor of dtype "
-                f"{data.dtype}. Write `t = t + x` to make a new tensor."
-            )
-        return result.astype(data.dtype)
+    def _was_just_updated(self, key: Key, value: Any) -> bool:
+        """Whether this is the second half of `t[i] += v`, whose first half has written through.
 
-    def _write(self, change: Callable[[Result], Any], source: Any) -> None:
-        """Install `change(self)`, again if another thread wrote meanwhile: no update is lost."""
-        while True:
-            with GRAPH_LOCK:
-                node, data, current = self._node, self._array, alias(self)
-            recording = MODE.get().enabled
-            if recording and isinstance(node, Version):
-                raise RuntimeError(
-                    "a leaf that requires grad cannot be changed in place while recording. Update "
-                    "it inside `with ag.no_grad():`, or change a copy, t.copy()."
-                )
-            if recording and data.dtype.kind not in "fc" and is_recorded(source):
-                raise NotDifferentiableError(
-                    f"a tensor of dtype {data.dtype} cannot carry the gradient of what is written "
-                    "into it. Make it a float tensor, or write t.detach()."
-                )
-            result = change(current)
-            with GRAPH_LOCK:
-                if self._array is data and self._node is node:
-                    self._install(array_of(result), result._node if recording else node)
-                    return
-
-    def _install(self, data: Any, node: Node | None) -> None:
-        old = self._node
-        if isinstance(old, Version) and node is old:
-            old.leaf.installed_writes += 1
-            old.leaf.value = data
-            node = Version(old.leaf)
-        leaf: Leaf | None = getattr(self, "_leaf", None)
-        if leaf is not None and leaf.retaining and node is not None and node is not old:
-            leaf.retain_at(node)
-        self._array = data
-        self._node = node
-        if (interpreter := MODE.get().interpreter) is not None:
-            interpreter.wrote(self)
-
-    def _refuse_view(self) -> None:
-        if (base := base_of(self)) is not None:
-            raise _refusal(base)
+        To write the slice back would undo what another thread has added since.
+        """
+        view = getattr(value, "_view", None)
+        return (
+            type(view) is View
+            and view.tensor is _this_thread.updated
+            and view.base is self
+            and view.function is get_slice
+            and is_basic(key)
+            and view.settings == (key,)
+        )
 
 
-def _refusal(base: Value) -> ValueError:
-    if isinstance(base, ReadOnly):
-        return ValueError(base.reason)
-    return ValueError(
-        "this tensor is a view of another, which a write to it would not change. Write to that "
-        "one, as in `t[0, 1] = v` instead of `t[0][1] = v`, or to a .copy() of this one."
-    )
+def _write(
+    target: Value,
+    change: Callable[[Result], Any],
+    source: Any,
+    key: Key | None = None,
+    *,
+    within: Key | None = None,
+    keeps_layout: bool = True,
+    marks_views: bool = True,
+) -> None:
+    """Give `target`, or `target[key]`, the value `change(target)`. See Note [Views]."""
+    _this_thread.updated = None
+    root, path = writable_root(target)
+    if MODE.get().enabled:
+        _check_recordable(root, source)
+    while not _change_root(root, path, change, key, keeps_layout):
+        pass  # another thread or task wrote meanwhile, and its update must not be lost
+    if marks_views:
+        mark_stale(root, path, within if key is None else key)
+    if path:
+        _remake_views(root, path)
+
+
+def _check_recordable(root: Value, source: Any) -> None:
+    if type(root._node) is Version:
+        raise RuntimeError(
+            "a leaf that requires grad cannot be changed in place while recording. Update "
+            "it inside `with ag.no_grad():`, or change a copy, t.copy()."
+        )
+    if (dtype := root._array.dtype).kind not in "fc" and is_recorded(source):
+        raise NotDifferentiableError(
+            f"a tensor of dtype {dtype} cannot carry the gradient of what is written "
+            "into it. Make it a float tensor, or write t.detach()."
+        )
+
+
+def _change_root(
+    root: Value,
+    path: list[View],
+    change: Callable[[Result], Any],
+    key: Key | None,
+    keeps_layout: bool,
+) -> bool:
+    """Make the views from the root's value, change the last, and put each back into its base."""
+    mode = MODE.get()
+    with GRAPH_LOCK:
+        seen = wrap(root._array, root._node)
+        levels = [seen if mode.interpreter is None else alias(root)]
+    levels[0]._view = getattr(root, "_view", None)  # see Note [Rows]
+    steps = [(view.function, view.settings) for view in path]
+    for function, settings in steps:
+        levels.append(function(levels[-1], *settings))
+    if key is not None:
+        steps.append((get_slice, (key,)))
+    if not steps:
+        result = change(levels[0])
+    else:
+        value = change(levels[-1])
+        for depth in range(len(steps) - 1, 0, -1):
+            value = with_view(levels[depth], *steps[depth], value)
+        del levels[1:]  # they hold the root's array
+        function, settings = steps[0]
+        if function is get_slice:
+            root._view = FILLING
+            if mode.interpreter is None and put_in_place(root, seen, settings[0], value):
+                return True
+        result = with_view(levels[0], function, settings, value)
+    if keeps_layout:
+        result = _laid_out(result, seen._array)
+    with GRAPH_LOCK:
+        if root._array is not seen._array or root._node is not seen._node:
+            return False
+        install(root, array_of(result), result._node if mode.enabled else seen._node)
+    return True
+
+
+def _remake_views(root: Value, path: list[View]) -> None:
+    recording = MODE.get().enabled
+    fresh = alias(root)
+    fresh._view = getattr(root, "_view", None)  # see Note [Rows]
+    for view in path:
+        fresh = view.function(fresh, *view.settings)
+        if (tensor := view.tensor()) is not None:
+            mark_fresh(tensor)
+            install(tensor, array_of(fresh), fresh._node if recording else tensor._node)
+
+
+def _fitted(result: Any, target: Any) -> Any:
+    if result.shape != target.shape:
+        raise ValueError(
+            f"an in-place result of shape {result.shape} does not fit a tensor of shape "
+            f"{target.shape}. Write `t = t + x` to make a new tensor."
+        )
+    if result.dtype == target.dtype:
+        return result
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(
+            f"an in-place result of dtype {result.dtype} does not fit a tensor of dtype "
+            f"{target.dtype}. Write `t = t + x` to make a new tensor."
+        )
+    return result.astype(target.dtype)
+
+
+def _laid_out(result: Any, old: Any) -> Any:
+    """No write moves an array's elements, so later reshapes are views where NumPy's would be."""
+    new = result._array
+    if new.strides == old.strides or (new.flags.c_contiguous and old.flags.c_contiguous):
+        return result
+    order = memory_order(old)
+    moved = result.transpose(order)
+    if not moved._array.flags.c_contiguous:
+        moved = moved.copy()
+    return moved.transpose(sorted(range(len(order)), key=order.__getitem__))

@@ -1,9 +1,12 @@
-"""A result is a view, and so refuses writes, exactly where NumPy's would be one."""
+"""A result is a view, and so passes writes on, exactly where NumPy's would be one."""
 
 import numpy as np
 import pytest
 
 import agrad as ag
+from agrad.graph.views import path_to
+from tests.ops.table import all_rows
+from tests.ops.test_table import flat, on_tensors
 
 FRESH = {
     "append": lambda x: np.append(x, [], None),
@@ -24,7 +27,7 @@ FRESH = {
     "tile": lambda x: np.tile(x, 1),
 }
 VIEWS = {
-    "diagonal": np.diagonal,
+    "diagonal": lambda x: np.einsum("ii->i", x[:, :2]),
     "flip": np.flip,
     "ravel": np.ravel,
     "reshape in F order": lambda x: x.T.reshape(-1, order="F"),
@@ -33,6 +36,9 @@ VIEWS = {
     "split": lambda x: np.split(x, 2)[1],
     "transpose": np.transpose,
     "unstack": lambda x: np.unstack(x)[0],
+}
+REPEATING = {
+    "broadcast": lambda x: np.broadcast_to(x, (2, 2, 3)),
     "windows": lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, 1),
 }
 
@@ -51,9 +57,33 @@ def test_a_fresh_result_can_be_written_on_its_own(name, x):
 
 
 @pytest.mark.parametrize("name", VIEWS)
-def test_a_view_refuses_a_write_that_its_base_would_miss(name, x):
-    with pytest.raises(ValueError, match="view of another"):
-        VIEWS[name](x)[...] = 0
+def test_a_write_to_a_view_reaches_its_base(name, x):
+    expected = np.array(x.numpy())
+    VIEWS[name](expected)[...] = VIEWS[name](x)[...] = 0
+    assert x.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", REPEATING)
+def test_a_view_that_repeats_elements_is_read_only_unless_its_base_is_a_temporary(name, x):
+    with pytest.raises(ValueError, match="read-only"):
+        REPEATING[name](x)[0][...] = 0
+    result = REPEATING[name](x * 1)
+    result[0] = 0
+    assert not result[0].any()
+    assert result[1].all()
+
+
+def test_every_op_gives_a_view_exactly_where_numpy_does():
+    rng = np.random.default_rng(0)
+    for row in all_rows():
+        arrays = [arg.draw(rng, complex if row.complex else float) for arg in row.args]
+        tensors = [ag.tensor(array) for array in arrays]
+        expected = flat(row.call(row.reference, *arrays))
+        for numpys, ours in zip(expected, on_tensors(row, tensors), strict=True):
+            if isinstance(ours, ag.Tensor) and ours.size:
+                root = path[0].base if (path := path_to(ours)) else ours
+                shares = any(np.shares_memory(numpys, array) for array in arrays)
+                assert any(root is tensor for tensor in tensors) == shares, row.label
 
 
 def test_in_place_arithmetic_on_a_piece_reaches_the_whole(x):

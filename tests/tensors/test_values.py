@@ -82,16 +82,6 @@ def test_in_place_arithmetic_on_a_slice_changes_its_base_as_in_numpy():
     assert x.grad.tolist() == [7, 9]
 
 
-@pytest.mark.parametrize(
-    "write", ["t[0][1] = 5", "t[0][1] += 5", "t.T[0] = 5", "v = t.reshape(-1); v += 5"]
-)
-def test_a_write_that_would_not_reach_the_base_is_refused(write):
-    t = ag.tensor(np.zeros((2, 2)))
-    with pytest.raises(ValueError, match=r"t\[0, 1\] = v"):
-        exec(write, {"t": t})
-    assert not t.numpy().any()
-
-
 def test_a_view_of_a_temporary_may_be_written():
     t = ag.tensor(np.zeros(4)).reshape(2, 2)
     t[0, 1] = 5

@@ -12,6 +12,7 @@ from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 from agrad.primitives.ufuncs import unary
+from agrad.primitives.views import viewing
 
 __all__ = ["angle", "conj", "conjugate", "imag", "real", "real_if_close"]
 
@@ -27,19 +28,20 @@ _is_nearly_real = ConstantOp(
     cost=3,
     shape_from_values=True,  # the dtype, in fact
 )
+_real_view, _imag_view = viewing(_real), viewing(_imag)
 
 
 @implements(np.real)
 def real(val: Operand) -> Array:
     """The real part of each element."""
-    return _real(val)
+    return _real_view(val)
 
 
 @implements(np.imag)
 def imag(val: Operand) -> Array:
     """The imaginary part of each element."""
     x = operand(val)
-    return _imag(x) if x.dtype.kind == "c" else _imag_of_real(x)
+    return _imag_view(x) if x.dtype.kind == "c" else _imag_of_real(x)
 
 
 @implements(np.angle)
@@ -54,4 +56,4 @@ def angle(z: Operand, deg: bool = False) -> Array:
 def real_if_close(a: Operand, tol: float = 100) -> Array:
     """The real parts if all imaginary parts are within `tol` machine epsilons of 0, or else `a`."""
     x = operand(a)
-    return _real(x) if x.dtype.kind == "c" and _is_nearly_real(x, tol) else x
+    return _real_view(x) if x.dtype.kind == "c" and _is_nearly_real(x, tol) else x

@@ -7,24 +7,39 @@ import numpy as np
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph import costs
-from agrad.graph.node import Shape
-from agrad.graph.value import Value, is_recorded
+from agrad.graph.node import Node, Shape
+from agrad.graph.value import Value, is_recorded, record
+from agrad.graph.views import mark_view
+from agrad.modes import MODE
 from agrad.ops.indexing.keys import Key as Key
 from agrad.ops.indexing.keys import add_at, is_followed_mask, last_writes, may_repeat
 from agrad.ops.indexing.keys import as_key as as_key
 from agrad.ops.indexing.keys import is_basic as is_basic
 from agrad.primitives.constant_op import ConstantOp
-from agrad.primitives.op import primitive
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import NUMBERS, Array, Operand, operand
 from agrad.primitives.views import view
 
 _INDEXED = 5  # cheap passes that reaching an element through an index array is worth
 
 
-def _put_forward(x: Any, value: Any, key: Key) -> Any:
-    out = np.array(x)
+def store(array: Any, key: Key, value: Any) -> None:
+    """`array[key] = value`, on plain arrays."""
     # In C order, so that the write that NumPy makes last is the one that the rule takes for last.
-    out[key] = np.asarray(value, order="C") if may_repeat(key) else value
+    array[key] = np.asarray(value, order="C") if may_repeat(key) else value
+
+
+def _put_forward(value: Any, x: Any, key: Key) -> Any:
+    out = np.array(x)
+    store(out, key, value)
+    return out
+
+
+def _put_through_forward(value: Any, x: Any, function: Any, settings: Any) -> Any:
+    out = np.array(x, order="C")  # so that any reshape of it is a view
+    shown = function(out, *settings)
+    shown.setflags(write=True)  # a diagonal, which np.einsum gives as one that can be written
+    shown[...] = value
     return out
 
 
@@ -43,6 +58,13 @@ def _put_value_rule(g: Array, value_shape: Shape, key: Key) -> Array:
     return part.reshape((1,) * extra + part.shape) if extra > 0 else part
 
 
+def cost_of_put(x: Any, key: Key) -> float:
+    """Nanoseconds for either rule of `put`, or for its forward if that needs no copy."""
+    if is_basic(key):
+        return float(x[key].size * costs.ELEMENT)
+    return float((x.size + _INDEXED * sum(map(_entries, key))) * costs.ELEMENT)
+
+
 def _unslice_forward(values: Any, shape: Shape, key: Key) -> Any:
     out = np.zeros(shape, values.dtype)
     out[key] = values
@@ -53,7 +75,7 @@ def _slice_rule(g: Array, x_shape: Shape, key: Key) -> Array:
     return (_unslice if isinstance(g, Value) else _unslice_forward)(g, x_shape, key)
 
 
-_slice = view("getitem", lambda x, key: x[key], _slice_rule, cost=1, keyed=True)
+get_slice = view("getitem", lambda x, key: x[key], _slice_rule, cost=1, kind="slice")
 _unslice = primitive("scatter", _unslice_forward, lambda g, key: g[key], cost=0, holomorphic=False)
 gather = primitive(
     "getitem",
@@ -71,12 +93,23 @@ scatter: Callable[..., Array] = primitive(
     cost=lambda values: _INDEXED * values.size * costs.ELEMENT,
     holomorphic=False,
 )
-_put: Callable[..., Array] = primitive(
+# put(value, x, key) is a copy of `x` after `x[key] = value`.
+put: Op = primitive(
     "setitem",
     _put_forward,
-    lambda g, key: _put(g, np.zeros((), g.dtype), key),
     _put_value_rule,
-    cost=lambda x, key: (x.size + _INDEXED * sum(map(_entries, key))) * costs.ELEMENT,
+    lambda g, key: put(np.zeros((), g.dtype), g, key),
+    cost=cost_of_put,
+    forward_cost=lambda value, x, key: (x.size + _INDEXED * value.size) * costs.ELEMENT,
+    holomorphic=False,
+)
+_PUT_VALUE, _PUT_BOTH = put.layout((0,), False), put.layout((0, 1), False)
+# The same for any other view: a copy of `x` after `function(x, *settings)[...] = value`.
+_put_through: Op = primitive(
+    "setitem",
+    _put_through_forward,
+    lambda g, function, settings: function(g, *settings),
+    lambda g, function, settings: _put_through(np.zeros((), bool), g, function, settings),
     holomorphic=False,
 )
 
@@ -88,14 +121,40 @@ def _entries(index: Any) -> int:
 def getitem(x: Array, index: Any) -> Array:
     """`x[index]`."""
     if type(index) is int:
-        return _slice(x, (index,))
+        return get_slice(x, (index,))
     key = as_key(index)
-    return _slice(x, key) if is_basic(key) else gather(x, key)
+    return get_slice(x, key) if is_basic(key) else gather(x, key)
 
 
 def with_item(x: Array, index: Any, value: Operand) -> Array:
     """A copy of `x` after `x[index] = value`."""
-    return _put(x, storable(value, x.dtype), as_key(index))
+    return put(storable(value, x.dtype), x, as_key(index))
+
+
+def with_view(x: Array, function: Callable[..., Array], settings: Any, value: Array) -> Array:
+    """A copy of `x` in which the view `function(x, *settings)` has this value."""
+    if function is get_slice:
+        return put(value, x, *settings)
+    return _put_through(value, x, function, settings)
+
+
+def record_put(value: Array, parent: Node | None, x: Value, key: Key, cost: float) -> Node | None:
+    """The node of `put(value, x, key)`, without its forward. `parent` is the value's node."""
+    nodes, array = (parent, x._node), x._array
+    if parent is None and x._node is None:
+        return None
+    if MODE.get().unwatched and parent is not None and is_basic(key):  # as below, but sooner
+        layout, count = (_PUT_VALUE, 1) if x._node is None else (_PUT_BOTH, 2)
+        work = count * (costs.NODE + cost)
+        return record(array, layout, parent, x._node, (key, value.shape), work)._node
+    args = [value, x, key]
+    node: Node = put.finish(args, nodes, put.inputs_of(args), array, None)._node
+    return node
+
+
+def mark_slice(part: Array, x: Array, key: Key) -> Array:
+    """Say that `part`, which another op has made, is the view `x[key]`."""
+    return mark_view(part, x, get_slice, (key,)) if isinstance(x, Value) else part
 
 
 def storable(value: Operand, dtype: np.dtype[Any]) -> Array:

@@ -77,6 +77,8 @@ def einsum(
         terms.append(term)
 
     x, labels = _summed(terms[0], plan.output)
+    if not plan.output:
+        return x[()]  # a scalar, though the last step may have been a view
     axes = [labels.index(label) for label in plan.output]
     return x.transpose(axes) if axes != sorted(axes) or x is arrays[0] else x
 

@@ -12,6 +12,7 @@ from agrad.graph.node import Shape
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
+from agrad.primitives.views import viewing
 
 
 def _embed_forward(values: Any, shape: Shape, where: tuple[int, int, int]) -> Any:
@@ -58,12 +59,13 @@ _triu: Callable[..., Array] = primitive(
     forward_cost=_triangle_cost,
     holomorphic=False,
 )
+_diagonal_view = viewing(_diagonal)
 
 
 @implements(np.diagonal)
 def diagonal(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """A diagonal, as the last axis."""
-    return _diagonal(a, tuple(map(operator.index, (offset, axis1, axis2))))
+    return _diagonal_view(a, tuple(map(operator.index, (offset, axis1, axis2))))
 
 
 @implements(np.diag)
@@ -71,7 +73,7 @@ def diag(v: Operand, k: int = 0) -> Array:
     """The diagonal of a matrix, or the matrix with a vector on its diagonal."""
     x, k = operand(v), operator.index(k)
     if x.ndim == 2:
-        return _diagonal(x, (k, 0, 1))
+        return _diagonal_view(x, (k, 0, 1))
     if x.ndim != 1:
         raise ValueError(
             f"`diag` takes a vector or a matrix, not shape {x.shape}. Use np.diagonal for a stack."

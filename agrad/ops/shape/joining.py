@@ -14,12 +14,11 @@ from agrad.graph import costs
 from agrad.graph.node import Shape
 from agrad.graph.value import plain
 from agrad.ops.indexing.keys import along
-from agrad.ops.indexing.subscripts import getitem
+from agrad.ops.indexing.subscripts import getitem, mark_slice
 from agrad.primitives.following import metadata
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many
-from agrad.primitives.views import mark_view
 
 __all__ = [
     "append",
@@ -211,7 +210,9 @@ def array_split(ary: Operand, indices_or_sections: Sections, axis: int = 0) -> l
     keys = [along(axis, slice(*pair)) for pair in itertools.pairwise(edges)]
     if list(edges) != sorted(edges):  # the pieces overlap
         return [getitem(x, key) for key in keys]
-    return [mark_view(part, x, key) for part, key in zip(_split(x, axis, edges), keys, strict=True)]
+    return [
+        mark_slice(part, x, key) for part, key in zip(_split(x, axis, edges), keys, strict=True)
+    ]
 
 
 @implements_many(np.split)
@@ -261,7 +262,7 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Array, ...]:
     parts: tuple[Array, ...] = _unstack(a, axis) if a.shape[axis] else ()
     if a.ndim == 1:  # NumPy gives scalars, which are no views
         return parts
-    return tuple(mark_view(part, a, along(axis, i)) for i, part in enumerate(parts))
+    return tuple(mark_slice(part, a, along(axis, i)) for i, part in enumerate(parts))
 
 
 @implements(np.apply_along_axis)

@@ -21,6 +21,7 @@ from agrad.primitives.following import as_array
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, holds_tensor, operand
 from agrad.primitives.publishing import implements
+from agrad.primitives.views import viewing
 
 __all__ = [
     "delete",
@@ -88,6 +89,7 @@ _flip: Callable[..., Array] = primitive(
     forward_cost=lambda *_: 0,  # it gives a view
     holomorphic=False,
 )
+_flip_view = viewing(_flip)
 
 
 def _untrimmed_forward(x: Any, trim: Any, axis: Axis) -> Any:
@@ -149,7 +151,8 @@ def roll(a: Operand, shift: Operand, axis: int | Sequence[int] | None = None) ->
 def flip(m: Operand, axis: Axis = None) -> Array:
     """Reverse the order along axes."""
     x = operand(m)
-    return _flip(x, None if axis is None else normalize_axis_tuple(axis, x.ndim))
+    axes = None if axis is None else normalize_axis_tuple(axis, x.ndim)
+    return _flip_view(x, axes) if x.ndim else x[()]
 
 
 @implements(np.fliplr)
@@ -171,7 +174,7 @@ def rot90(m: Operand, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
     if len(axes) != 2:
         raise ValueError(f"`axes` must name the two axes of a plane, not {axes}.")
     first, second = normalize_axis_tuple(axes, x.ndim, "axes")
-    flipped = _flip(x, [(), (second,), (first, second), (first,)][turns])
+    flipped = _flip_view(x, [(), (second,), (first, second), (first,)][turns])
     return flipped.swapaxes(first, second) if turns % 2 else flipped
 
 

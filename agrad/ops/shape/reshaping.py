@@ -13,7 +13,7 @@ from agrad.primitives.following import metadata
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, operand
 from agrad.primitives.publishing import implements, implements_many
-from agrad.primitives.views import view
+from agrad.primitives.views import view, viewing
 
 __all__ = [
     "atleast_1d",
@@ -46,6 +46,7 @@ _reshape = view(
     lambda x, shape: x.reshape(shape),
     lambda g, x_shape: g.reshape(x_shape),
     cost=0.25,
+    kind="reshape",
 )
 _transpose = view(
     "transpose",
@@ -60,6 +61,7 @@ _broadcast_to = primitive(
     forward_cost=lambda *_: 0,
     holomorphic=False,
 )
+_broadcast_view = viewing(_broadcast_to, repeats=True)
 
 
 def _axes_by_stride(x: Any) -> list[int]:
@@ -197,7 +199,7 @@ def rollaxis(a: Operand, axis: int, start: int = 0) -> Array:
 @implements(np.broadcast_to)
 def broadcast_to(array: Operand, shape: int | Sequence[int], subok: bool = False) -> Array:
     """Repeat along new axes and axes of length 1."""
-    return _broadcast_to(array, shape)
+    return _broadcast_view(array, shape)
 
 
 @implements_many(np.broadcast_arrays)
@@ -205,7 +207,7 @@ def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[Array, ...]:
     """Broadcast the arguments against each other."""
     arrays = [operand(x) for x in args]
     shape = np.broadcast_shapes(*(x.shape for x in arrays))
-    return tuple(x if x.shape == shape else _broadcast_to(x, shape) for x in arrays)
+    return tuple(x if x.shape == shape else _broadcast_view(x, shape) for x in arrays)
 
 
 def _at_least(widen: Any, arrays: Sequence[Operand]) -> Array:

@@ -12,7 +12,7 @@ from agrad.ops.indexing.keys import along
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
-from agrad.primitives.views import mark_view
+from agrad.primitives.views import viewing
 
 
 def _overlap_add_forward(windows: Any, axes: tuple[int, ...]) -> Any:
@@ -44,6 +44,7 @@ _overlap_add: Callable[..., Array] = primitive(
     cost=0,
     holomorphic=False,
 )
+_windows_view = viewing(_windows, repeats=True)
 
 
 @implements(stride_tricks.sliding_window_view)
@@ -61,5 +62,4 @@ def sliding_window_view(
     a = operand(x)
     given: Any = window_shape if np.iterable(window_shape) else (window_shape,)
     axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim, "axis", True)
-    result = _windows(a, tuple(map(operator.index, given)), axes)
-    return mark_view(result, a)
+    return _windows_view(a, tuple(map(operator.index, given)), axes)

@@ -1,0 +1,59 @@
+"""Finding the tensor that a write must change: the root of the one that is written."""
+
+import sys
+from typing import cast
+
+from agrad.forks import GRAPH_LOCK
+from agrad.graph.leaf import Version
+from agrad.graph.scalars import as_buffer
+from agrad.graph.value import Value
+from agrad.graph.views import ReadOnly, View, held_array, path_to
+from agrad.primitives.strides import is_dense
+from agrad.primitives.views import REPEATING
+from agrad.tensors.stale_views import is_stale
+
+
+def writable_root(tensor: Value) -> tuple[Value, list[View]]:
+    """A tensor's root and the views that lead from there to it, or an error if it is read-only."""
+    with GRAPH_LOCK:
+        path = path_to(tensor)
+        while path and _holders_of_base(path[0]) == _VIEW_ALONE and _can_be_root(path[0]):
+            as_buffer(cast(Value, path.pop(0).tensor()))
+        root = path[0].base if path else tensor
+    if type(mark := getattr(root, "_view", None)) is ReadOnly:
+        raise ValueError(mark.reason)
+    if path and any(view.function in REPEATING for view in path):
+        raise ValueError(
+            "this tensor is a broadcast or a sliding window, which may show one element in several "
+            "places, so it is read-only. Write to the tensor that it shows, or to a .copy()."
+        )
+    return root, path
+
+
+def _can_be_root(view: View) -> bool:
+    """Whether the only view of a root that nothing else holds may take its place.
+
+    Then `ag.zeros(n * m).reshape(n, m)` is as cheap to fill as any other tensor, and the results
+    of functions that end in a broadcast can be written.
+    """
+    tensor = cast(Value, view.tensor())
+    if type(getattr(view.base, "_view", None)) is ReadOnly or is_stale(tensor):
+        return False
+    if view.function in REPEATING or type(view.base._node) is Version:
+        return True  # the write would be refused otherwise
+    return is_dense(held_array(tensor))  # a root's gaps would close, and change later reshapes
+
+
+def _holders_of_base(view: View) -> int:
+    return sys.getrefcount(view.base)
+
+
+def _count_view_alone() -> int:
+    base = Value()
+    view = View(base)
+    view.base = base
+    del base
+    return _holders_of_base(view)
+
+
+_VIEW_ALONE = _count_view_alone()  # measured, since Pythons differ in the references they count
