@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 from agrad import Tensor, no_grad
 from agrad.forks import GRAPH_LOCK
 from agrad.graph.interpreter import unrepeatable
-from agrad.graph.scalars import as_buffer
 from agrad.nn.parameter import is_fixed
+from agrad.tensors.installing import install
+from agrad.tensors.roots import make_root
 
 if TYPE_CHECKING:
     from agrad.nn.module import Module
@@ -63,7 +64,7 @@ def load(module: Module, state_dict: Mapping[str, Any], strict: bool) -> Incompa
     with GRAPH_LOCK, no_grad():
         for name, value in found.values():
             # A buffer that was a view becomes a tensor of its own, so no write can be refused.
-            as_buffer(tensors[name]).assign(value)
+            make_root(tensors[name]).assign(value)
     return keys
 
 
@@ -93,7 +94,7 @@ def _install_as(tensor: Tensor, array: Any) -> None:
         grad = leaf.read()
         leaf.dtype, leaf.value = array.dtype, array
         leaf.replace(None if grad is None else grad.astype(array.dtype))
-    as_buffer(tensor)._install(array, tensor._node if tensor.is_leaf else None)
+    install(make_root(tensor), array, tensor._node if tensor.is_leaf else None)
 
 
 def _advice(given: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:

@@ -6,8 +6,8 @@ from typing import Any, NoReturn, TypeVar
 
 from agrad import Tensor
 from agrad.graph.scalars import as_buffer
-from agrad.graph.value import array_of, base_of
-from agrad.tensors.writes import ReadOnly
+from agrad.graph.value import array_of
+from agrad.graph.views import ReadOnly
 
 T = TypeVar("T", bound=Tensor)
 
@@ -81,7 +81,7 @@ def original(tensor: Any) -> Any:
 
 def is_fixed(tensor: Tensor) -> bool:
     """Whether this tensor belongs to a snapshot."""
-    return base_of(tensor) is _FIXED
+    return getattr(tensor, "_view", None) is _FIXED
 
 
 def _alias_as(kind: type[T], tensor: Tensor, attributes: dict[str, Any]) -> T:

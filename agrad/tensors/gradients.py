@@ -16,11 +16,10 @@ from agrad.forks import GRAPH_LOCK
 from agrad.graph.interpreter import unrepeatable
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
-from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Result, Value, as_value, wrap
 from agrad.graph.views import ReadOnly
 from agrad.primitives.operands import Operand
-from agrad.tensors.stale_views import mark_fresh
+from agrad.tensors.roots import make_root
 
 _SNAPSHOT = ReadOnly(
     ".grad is a read-only snapshot. Edit the gradient in `with t.mutable_grad() as array:`, or "
@@ -83,8 +82,7 @@ class Gradients(Value):
                     "t.detach() to get its values without the graph."
                 )
             self._node = Version(self._ensure_leaf()) if requires_grad else None
-            as_buffer(self)  # a leaf is updated by itself, even if it began as a view
-            mark_fresh(self)
+            make_root(self)  # a leaf is updated by itself, even if it began as a view
         return self
 
     @property

@@ -1,7 +1,7 @@
 """Finding the tensor that a write must change: the root of the one that is written."""
 
 import sys
-from typing import cast
+from typing import TypeVar, cast
 
 from agrad.forks import GRAPH_LOCK
 from agrad.graph.leaf import Version
@@ -10,7 +10,9 @@ from agrad.graph.value import Value
 from agrad.graph.views import ReadOnly, View, held_array, path_to
 from agrad.primitives.strides import is_dense
 from agrad.primitives.views import REPEATING
-from agrad.tensors.stale_views import is_stale
+from agrad.tensors.stale_views import is_stale, mark_fresh
+
+V = TypeVar("V", bound=Value)
 
 
 def writable_root(tensor: Value) -> tuple[Value, list[View]]:
@@ -18,7 +20,7 @@ def writable_root(tensor: Value) -> tuple[Value, list[View]]:
     with GRAPH_LOCK:
         path = path_to(tensor)
         while path and _holders_of_base(path[0]) == _VIEW_ALONE and _can_be_root(path[0]):
-            as_buffer(cast(Value, path.pop(0).tensor()))
+            make_root(cast(Value, path.pop(0).tensor()))
         root = path[0].base if path else tensor
     if type(mark := getattr(root, "_view", None)) is ReadOnly:
         raise ValueError(mark.reason)
@@ -28,6 +30,12 @@ def writable_root(tensor: Value) -> tuple[Value, list[View]]:
             "places, so it is read-only. Write to the tensor that it shows, or to a .copy()."
         )
     return root, path
+
+
+def make_root(tensor: V) -> V:
+    """Cut a tensor from its base, if it has one. From now on it is written by itself."""
+    mark_fresh(tensor)
+    return as_buffer(tensor)
 
 
 def _can_be_root(view: View) -> bool:

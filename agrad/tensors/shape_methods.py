@@ -105,7 +105,7 @@ class ShapeMethods(Value):
 
     def flatten(self, order: Order = "C") -> Result:
         """A copy of the elements along one axis."""
-        return as_buffer(reshaping.ravel(self, order))  # arrays are never written: no copy
+        return as_buffer(reshaping.ravel(self, order))  # a shared array is never written
 
     def squeeze(self, axis: Axis = None) -> Result:
         """Remove axes of length 1."""
