@@ -41,14 +41,22 @@ from agrad.ops.indexing.sorting import *
 from agrad.ops.linalg.einsum import *
 from agrad.ops.linalg.products import *
 from agrad.ops.reductions.basic import *
+from agrad.ops.reductions.differences import *
+from agrad.ops.reductions.quantiles import *
 from agrad.ops.reductions.scans import *
+from agrad.ops.reductions.skipping_nan import *
 from agrad.ops.reductions.statistics import *
+from agrad.ops.reductions.variances import *
 from agrad.ops.shape.creating import *
+from agrad.ops.shape.diagonals import *
 from agrad.ops.shape.joining import *
 from agrad.ops.shape.padding import *
 from agrad.ops.shape.rearranging import *
 from agrad.ops.shape.reshaping import *
+from agrad.ops.shape.windows import *
 from agrad.ops.signal.convolution import *
+from agrad.ops.signal.interpolation import *
+from agrad.ops.signal.polynomials import *
 from agrad.released import forward_released_modules as _forward_released_modules
 from agrad.tensors.core import Tensor as Tensor
 from agrad.tensors.core import tensor as tensor

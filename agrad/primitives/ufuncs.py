@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from agrad.graph import costs
 from agrad.graph.value import Result, Value, record, wrap
@@ -15,17 +14,17 @@ from agrad.modes import MODE
 from agrad.primitives.layout import Layout
 from agrad.primitives.op import Op
 from agrad.primitives.operands import NUMBERS, Operand, operand
-from agrad.primitives.publishing import DISPATCH
+from agrad.primitives.publishing import DISPATCH, dispatched, needs_dispatch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Unary(Protocol):
-    def __call__(self, x: Operand, /, *, dtype: DTypeLike | None = None) -> Result: ...
+    def __call__(self, x: Operand, /, **options: Any) -> Result: ...
 
 
 class Binary(Protocol):
-    def __call__(self, x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Result: ...
+    def __call__(self, x: Operand, y: Operand, /, **options: Any) -> Result: ...
 
 
 def unary(
@@ -42,16 +41,16 @@ def unary(
     save = _saver(layout)
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
 
-    def function(x: Operand, /, *, dtype: DTypeLike | None = None) -> Result:
-        if dtype is not None or not isinstance(x, Value):
-            return _general(op, ufunc, [x], dtype)
+    def function(x: Operand, /, **options: Any) -> Result:
+        if options or not isinstance(x, Value):
+            return _general(op, ufunc, [x], options)
         parent, data, mode = x._node, x._array, get_mode()
         if not mode.unwatched:
-            return _general(op, ufunc, [x], None)
+            return _general(op, ufunc, [x], options)
         if parent is None or not mode.enabled:
             return wrap(ufunc(data))
         if data.dtype.kind != "f":
-            return _general(op, ufunc, [x], None)
+            return _general(op, ufunc, [x], options)
         out = ufunc(data)
         if type(out) is not ndarray:
             out = np.asarray(out)
@@ -78,7 +77,7 @@ def binary(
         save_for_x, save_for_y, save_for_both = map(_saver, (of_x, of_y, of_both))
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
 
-    def function(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Result:
+    def function(x: Operand, y: Operand, /, **options: Any) -> Result:
         a: Any = x
         b: Any = y
         left: Any = None
@@ -86,24 +85,24 @@ def binary(
         if isinstance(x, Value):
             left, a = x._node, x._array
         elif type(x) not in NUMBERS:
-            return _general(op, ufunc, [x, y], dtype)
+            return _general(op, ufunc, [x, y], options)
         if isinstance(y, Value):
             right, b = y._node, y._array
         elif type(y) not in NUMBERS:
-            return _general(op, ufunc, [x, y], dtype)
+            return _general(op, ufunc, [x, y], options)
         mode = get_mode()
-        if dtype is not None or not mode.unwatched:
-            return _general(op, ufunc, [x, y], dtype)
+        if options or not mode.unwatched:
+            return _general(op, ufunc, [x, y], options)
         if not mode.enabled or (left is None and right is None):
             return wrap(ufunc(a, b))
         if not common:
-            return _general(op, ufunc, [x, y], None)
+            return _general(op, ufunc, [x, y], options)
 
         out = ufunc(a, b)
         if type(out) is not ndarray:
             out = np.asarray(out)
         if out.dtype.kind != "f":
-            return _general(op, ufunc, [x, y], None)
+            return _general(op, ufunc, [x, y], options)
         work = costs.NODE + out.size * per_element
         if left is None:
             return record(out, of_y, right, None, save_for_y(a, b, out), work)
@@ -154,8 +153,11 @@ def _saver(layout: Layout) -> Callable[[Any, Any, Any], Any]:
     return lambda *sources: tuple([sources[index] for index in values])
 
 
-def _general(op: Op, ufunc: np.ufunc, operands: list[Any], dtype: DTypeLike | None) -> Result:
-    if dtype is not None:
+def _general(op: Op, ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Result:
+    if options and needs_dispatch(ufunc.__name__, options):
+        result: Result = dispatched(ufunc, operands, options)
+        return result
+    if (dtype := options.get("dtype")) is not None:
         operands = [_cast(ufunc, x, np.dtype(dtype)) for x in operands]
     out = op(*operands)
     return out if isinstance(out, Value) else wrap(out)  # type: ignore[return-value]

@@ -17,7 +17,7 @@ from agrad.modes import MODE
 from agrad.ops.linalg.tiles import GIL_OUTPUTS, flop_cost, tiled, whole
 from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, Operand, operand
-from agrad.primitives.publishing import DISPATCH
+from agrad.primitives.publishing import DISPATCH, dispatched, needs_dispatch
 
 _LONG = 20_000  # multiplications in one matrix of a batch, from which a Python loop costs little
 _SMALL = 4_096  # elements in each operand, up to which overhead matters and memory order does not
@@ -139,7 +139,7 @@ _small = Op(
 _LEFT, _RIGHT, _BOTH = (_small.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)])
 
 
-def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Result:
+def matmul(x: Operand, y: Operand, /, **options: Any) -> Result:
     """The matrix product, `x @ y`.
 
     >>> w = ag.tensor([[1.0], [2.0]], requires_grad=True)
@@ -163,11 +163,11 @@ def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Resu
         and 1 < b.size <= _SMALL
         and a.dtype.kind == "f" == b.dtype.kind
         and a.shape[1] == len(b)
-        and dtype is None
+        and not options
     ):
-        return _any_rank(x, y, dtype)
+        return _any_rank(x, y, options)
     if not mode.unwatched:
-        return _any_rank(x, y, None, _small)
+        return _any_rank(x, y, options, _small)
 
     with fence():
         out = a.dot(b)
@@ -181,8 +181,11 @@ def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None) -> Resu
     return record(out, _BOTH, left, right, (b, a), 2 * work)
 
 
-def _any_rank(x: Any, y: Any, dtype: DTypeLike | None, op: Op = _general) -> Result:
-    if dtype is not None:
+def _any_rank(x: Any, y: Any, options: dict[str, Any], op: Op = _general) -> Result:
+    if options and needs_dispatch("matmul", options):
+        result: Result = dispatched(np.matmul, (x, y), options)
+        return result
+    if (dtype := options.get("dtype")) is not None:
         x, y = computing_in(dtype, x, y)
     out = op(x, y)
     return out if isinstance(out, Value) else wrap(out)  # type: ignore[return-value]

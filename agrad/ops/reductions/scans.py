@@ -1,4 +1,4 @@
-"""Running sums and products, and the home of the differences' public names."""
+"""Running sums and products."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from agrad.graph.value import plain
-from agrad.ops.reductions.differences import diff, ediff1d, gradient
 from agrad.ops.reductions.lanes import along, is_normal
 from agrad.ops.reductions.recurrences import recur_backwards, times
 from agrad.primitives.layout import all_plain
@@ -16,17 +15,7 @@ from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 
-__all__ = [
-    "cumprod",
-    "cumsum",
-    "cumulative_prod",
-    "cumulative_sum",
-    "diff",
-    "ediff1d",
-    "gradient",
-    "nancumprod",
-    "nancumsum",
-]
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"]
 
 
 def _sums_from_the_end(g: Array, axis: int) -> Array:

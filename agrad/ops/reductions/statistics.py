@@ -1,4 +1,4 @@
-"""Weighted means and covariances, and the home of the other statistics' public names."""
+"""Weighted means and covariances."""
 
 import warnings
 from typing import Any
@@ -10,16 +10,6 @@ from numpy.typing import DTypeLike
 from agrad.graph import costs
 from agrad.graph.value import Value, plain
 from agrad.ops.reductions.lanes import lane_size
-from agrad.ops.reductions.quantiles import (
-    median,
-    nanmedian,
-    nanpercentile,
-    nanquantile,
-    percentile,
-    quantile,
-)
-from agrad.ops.reductions.skipping_nan import nanmax, nanmean, nanmin, nanprod, nansum
-from agrad.ops.reductions.variances import nanstd, nanvar, std, var
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import check, maybe_any, refuse
 from agrad.primitives.layout import all_plain
@@ -27,26 +17,7 @@ from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many
 
-__all__ = [
-    "average",
-    "corrcoef",
-    "cov",
-    "median",
-    "nanmax",
-    "nanmean",
-    "nanmedian",
-    "nanmin",
-    "nanpercentile",
-    "nanprod",
-    "nanquantile",
-    "nanstd",
-    "nansum",
-    "nanvar",
-    "percentile",
-    "quantile",
-    "std",
-    "var",
-]
+__all__ = ["average", "corrcoef", "cov"]
 
 
 def _aligned(weights: Array, x: Array, axis: Axis) -> Array:

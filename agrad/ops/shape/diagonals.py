@@ -14,6 +14,8 @@ from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 from agrad.primitives.views import viewing
 
+__all__ = ["diag", "diagflat", "diagonal", "tril", "triu"]
+
 
 def _embed_forward(values: Any, shape: Shape, where: tuple[int, int, int]) -> Any:
     out = np.zeros(shape, values.dtype)

@@ -14,8 +14,6 @@ from agrad.graph.value import concrete
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.picking import axis_or_flat
 from agrad.ops.indexing.subscripts import getitem, storable, with_item
-from agrad.ops.shape.diagonals import diag, diagflat, diagonal, tril, triu
-from agrad.ops.shape.windows import sliding_window_view
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array
 from agrad.primitives.op import primitive
@@ -25,9 +23,6 @@ from agrad.primitives.views import viewing
 
 __all__ = [
     "delete",
-    "diag",
-    "diagflat",
-    "diagonal",
     "flip",
     "fliplr",
     "flipud",
@@ -36,11 +31,8 @@ __all__ = [
     "resize",
     "roll",
     "rot90",
-    "sliding_window_view",
     "tile",
-    "tril",
     "trim_zeros",
-    "triu",
 ]
 
 

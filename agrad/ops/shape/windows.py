@@ -14,6 +14,8 @@ from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 from agrad.primitives.views import viewing
 
+__all__ = ["sliding_window_view"]
+
 
 def _overlap_add_forward(windows: Any, axes: tuple[int, ...]) -> Any:
     for axis in reversed(axes):

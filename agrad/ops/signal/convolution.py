@@ -1,16 +1,14 @@
-"""Convolution, and the home of the public names for interpolation and polynomials."""
+"""Convolution and correlation."""
 
 from typing import Any
 
 import numpy as np
 
-from agrad.ops.signal.interpolation import interp, trapezoid
-from agrad.ops.signal.polynomials import polyval, vander
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 
-__all__ = ["convolve", "correlate", "interp", "polyval", "trapezoid", "vander"]
+__all__ = ["convolve", "correlate"]
 
 _PRODUCT = 0.2  # ns for one multiply and add, in the dot product that makes each output
 _OUTPUT = 10.0  # ns to start that dot product

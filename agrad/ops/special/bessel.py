@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from agrad.graph.value import plain
 from agrad.ops.elementwise.rule_helpers import documented, widened
+from agrad.ops.special.unwrapped import special
 from agrad.primitives.operands import Array
 from agrad.primitives.ufuncs import binary, unary
 

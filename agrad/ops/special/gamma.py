@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import Result, plain
 from agrad.ops.elementwise.rule_helpers import documented, widened
+from agrad.ops.special.unwrapped import special
 from agrad.primitives.following import as_array, maybe_any
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive

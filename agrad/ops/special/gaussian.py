@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from agrad.ops.elementwise.rule_helpers import widened
+from agrad.ops.special.unwrapped import special
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array
 from agrad.primitives.ufuncs import unary

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from agrad.graph.value import plain
 from agrad.ops.elementwise.rule_helpers import documented, promoted, replaced
+from agrad.ops.special.unwrapped import special
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.operands import Array
 from agrad.primitives.ufuncs import binary, unary

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, Literal, overload
 
 import numpy as np
-from scipy import special
 
 from agrad.graph.value import Result, plain
 from agrad.ops.elementwise.rule_helpers import promoted, replaced
+from agrad.ops.special.unwrapped import special
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import maybe_any, surely_all
 from agrad.primitives.op import primitive

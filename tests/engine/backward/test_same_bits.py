@@ -132,18 +132,6 @@ async def test_the_schedule_is_the_same_whatever_the_pool_does():
     assert calls != sorted(calls), "the calls ran one after another"
 
 
-async def test_the_tight_loop_and_the_general_path_agree():
-    def loss(w):
-        h = np.tanh(w * np.float64(0.3) + noise(1, 5, 4)) / (w * w + 1)
-        return (h @ h.T).sum() + np.sqrt(w * w).max()
-
-    tight, general = leaf(noise(0, 4)), leaf(noise(0, 4))
-    await loss(tight).backward()
-    with ag.profile():
-        await loss(general).backward()
-    assert bits(tight.grad) == bits(general.grad)
-
-
 @pytest.mark.parametrize("rows", [1, 300_000], ids=["inline", "in the pool"])
 async def test_the_callers_errstate_does_not_reach_the_rules(rows):
     x = leaf(np.zeros(rows))

@@ -31,3 +31,11 @@ def test_the_gradient_of_partition_follows_numpys_own_arrangement():
 
 def test_sorting_nothing_has_an_empty_gradient():
     check(np.sort, np.zeros((2, 0)), np.zeros((2, 0)))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.5.0", reason="new in NumPy 2.5")
+def test_a_descending_sort_sends_each_gradient_to_its_element():
+    def weighted(x):
+        return np.sort(x, descending=True) * [1, 2, 4, 8, 16]
+
+    check(weighted, [1, 5, np.nan, 3, 5], [8, 1.5, 16, 4, 1.5])
