@@ -32,11 +32,15 @@ def unary(
     rule: Callable[..., Any],
     *,
     cost: float = 2.0,
+    forward_cost: float | None = None,
     holomorphic: bool = True,
     finite: bool = False,
 ) -> Unary:
-    """Declare a ufunc of `x`, and return its public function. The options are `primitive`'s."""
-    op = _declare(ufunc, [rule], cost, holomorphic, finite)
+    """Declare a ufunc of `x`, and return its public function.
+
+    The options are `primitive`'s, with both costs as numbers of cheap passes.
+    """
+    op = _declare(ufunc, [rule], cost, forward_cost, holomorphic, finite)
     layout = op.layout((0,), False)
     save = _saver(layout)
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
@@ -66,11 +70,12 @@ def binary(
     rule_y: Callable[..., Any] | None,
     *,
     cost: float = 2.0,
+    forward_cost: float | None = None,
     holomorphic: bool = True,
     finite: bool = False,
 ) -> Binary:
     """Declare a ufunc of `x` and `y`. A rule may get either as a Python number."""
-    op = _declare(ufunc, [rule_x, rule_y], cost, holomorphic, finite)
+    op = _declare(ufunc, [rule_x, rule_y], cost, forward_cost, holomorphic, finite)
     common = rule_x is not None and rule_y is not None
     if common:
         of_x, of_y, of_both = (op.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)])
@@ -117,6 +122,7 @@ def _declare(
     ufunc: np.ufunc,
     rules: Sequence[Callable[..., Any] | None],
     cost: float,
+    forward_cost: float | None,
     holomorphic: bool,
     finite: bool,
 ) -> Op:
@@ -126,10 +132,15 @@ def _declare(
         rules,
         arguments=["x", "y"][: len(rules)],
         cost=cost,
+        forward_cost=None if forward_cost is None else _passes(forward_cost),
         holomorphic=holomorphic,
         elementwise=True,
         finite=finite,
     )
+
+
+def _passes(count: float) -> Callable[..., float]:
+    return lambda *operands: count * np.broadcast(*operands).size * costs.ELEMENT
 
 
 def _saver(layout: Layout) -> Callable[[Any, Any, Any], Any]:

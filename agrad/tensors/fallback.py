@@ -23,6 +23,12 @@ _NO_VALUES: frozenset[Any] = frozenset(
     }
 )
 _SORTING: frozenset[Any] = frozenset({np.argsort, np.argpartition, np.lexsort, np.isin})
+# Cheap passes over their arguments that these take. A function that is not listed may sort, too.
+_PASSES: dict[Any, float] = {
+    **dict.fromkeys(_SORTING, 20),
+    **dict.fromkeys([np.searchsorted, np.digitize], 60),
+    np.linalg.matrix_rank: 100,
+}
 # These give arrays whose shapes follow from those of their arguments, so transforms follow them.
 _FIXED_SHAPE: frozenset[Any] = _SORTING | {
     *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal, np.isclose),
@@ -91,7 +97,7 @@ class NumpyOp(ConstantOp):
             self._call_numpy,
             elementwise=regular and ufunc is not None and ufunc.signature is None,
             shape_from_values=not regular,
-            cost=20 if function in _SORTING else 1,
+            cost=_PASSES.get(function, 1 if regular else 10),
         )
 
     def inputs_of(self, args: Sequence[Any]) -> list[Any]:

@@ -38,9 +38,10 @@ class Log(Interpreter):
 
     follows_values = True
 
-    def __init__(self, inputs):
+    def __init__(self, inputs, may_read=False):
         super().__init__(None)
         self.arrays, self.slots, self.steps = [], {}, []
+        self.may_read = may_read
         self.add(inputs)
 
     def add(self, tensors):
@@ -52,7 +53,7 @@ class Log(Interpreter):
         return id(array) in self.slots
 
     def read(self, tensor, what):
-        if self.follows(tensor._array):
+        if self.follows(tensor._array) and not self.may_read:
             raise ValueRead(what)
 
     def reference(self, x):
@@ -116,10 +117,10 @@ def direct(function, arrays, requires_grad):
     return [x.numpy() if isinstance(x, ag.Tensor) else np.asarray(x) for x in flat(results)]
 
 
-def replayed(function, logged_on, arrays, requires_grad):
+def replayed(function, logged_on, arrays, requires_grad, may_read=False):
     """The same results, from the ops that `function` applied to other arrays."""
     tensors = tensors_of(logged_on, requires_grad)
-    log = Log(tensors)
+    log = Log(tensors, may_read)
     with interpreting(log):
         results = flat(function(log, *tensors))
     return [np.asarray(x) for x in log.replay(arrays, results)]

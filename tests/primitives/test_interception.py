@@ -96,9 +96,9 @@ def check_bits(function, logged_on, arrays, requires_grad):
         assert x.tobytes() == y.tobytes() or np.isnan(x).any()  # a NaN has no one pattern
 
 
-def check_gradients(values, logged_on, arrays):
+def check_gradients(values, logged_on, arrays, may_read=False):
     """A way that is followed but not taken adds zeros, which may change the sign of a zero."""
-    got = replayed(gradients_of(values), logged_on, arrays, True)
+    got = replayed(gradients_of(values), logged_on, arrays, True, may_read)
     for x, y in zip(got, direct(gradients_of(values), arrays, True), strict=True):
         np.testing.assert_array_equal(x, y, strict=True)
 
@@ -122,6 +122,7 @@ def test_a_replay_of_the_rules_gives_the_same_gradients(row):
             assert short_name(row) in FROM_OPERANDS
         except ValueRead:
             assert short_name(row) in RULES_THAT_READ
+            check_gradients(values_of(row), *[drawn(row, 0, dtype)] * 2, may_read=True)
 
 
 @each_row

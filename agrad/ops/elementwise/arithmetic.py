@@ -137,6 +137,7 @@ hypot = documented(
         lambda g, x, out: masked(g, plain(out) != 0) * over_length(x, out),
         lambda g, y, out: masked(g, plain(out) != 0) * over_length(y, out),
         cost=5,
+        forward_cost=20,
     ),
     "The length of the vector `(x, y)`. Its gradient at the origin is 0.",
 )
@@ -152,11 +153,11 @@ def _divisor_rule(g: Array, x: Any, y: Array, out: Array) -> Array:
 
 
 remainder = mod = documented(
-    binary(np.remainder, lambda g: g, _divisor_rule, cost=4),
+    binary(np.remainder, lambda g: g, _divisor_rule, cost=4, forward_cost=20),
     "The remainder, with the sign of `y`. The gradient ignores the jumps.",
 )
 fmod = documented(
-    binary(np.fmod, lambda g: g, _divisor_rule, cost=4),
+    binary(np.fmod, lambda g: g, _divisor_rule, cost=4, forward_cost=20),
     "The remainder, with the sign of `x`. The gradient ignores the jumps.",
 )
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.ops.indexing.keys import along, as_key
 from agrad.ops.indexing.subscripts import gather
@@ -16,17 +17,26 @@ from agrad.primitives.publishing import implements
 
 __all__ = ["choose", "compress", "extract", "take", "take_along_axis"]
 
+
+def places_cost(length: int, index: Any, *settings: Any) -> float:
+    """Nanoseconds for NumPy to apply an index to `np.arange(length)`."""
+    return float((length + 3 * getattr(index, "size", 1)) * costs.ELEMENT)
+
+
 # Each of these has NumPy pick from the places themselves, and so checks indices in its words.
 _taken = ConstantOp(
     "take",
     lambda length, indices, mode: np.asarray(np.arange(length).take(indices, mode=mode)),
-    cost=3,
+    forward_cost=places_cost,
 )
 _chosen = ConstantOp(
     "choose", lambda count, which, mode: np.choose(which, np.arange(count), mode=mode), cost=10
 )
 _compressed = ConstantOp(
-    "compress", lambda length, keep: np.arange(length).compress(keep), shape_from_values=True
+    "compress",
+    lambda length, keep: np.arange(length).compress(keep),
+    forward_cost=places_cost,
+    shape_from_values=True,
 )
 _extracted = ConstantOp("extract", np.flatnonzero, shape_from_values=True)
 

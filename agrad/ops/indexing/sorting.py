@@ -78,6 +78,7 @@ _partition = primitive(
     lambda x, kth, axis, kind, order: np.partition(x, kth, axis, kind, order),
     _rule,
     cost=_cost,
+    forward_cost=lambda x, *settings: 5 * x.size * costs.ELEMENT,
 )
 
 

@@ -135,6 +135,7 @@ _small = Op(
     lambda x, y: x.dot(y),
     [lambda g, y: _small_product(g, y.T), lambda g, x: _small_product(x.T, g)],
     cost=lambda y, out: out.size * (len(y) * _SMALL_TERM + _SMALL_OUTPUT),
+    forward_cost=_forward_cost,  # a column times a row is large, however small they are
 )
 _LEFT, _RIGHT, _BOTH = (_small.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)])
 

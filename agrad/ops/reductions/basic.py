@@ -15,7 +15,6 @@ from agrad.ops.reductions.lanes import (
     divided,
     from_lanes,
     is_normal,
-    kept_shape,
     lane_size,
     masked,
     reduced_axes,
@@ -201,9 +200,10 @@ def prod(
     common = np.multiply.reduce(np.ones((1,) * x.ndim, x.dtype), axis, dtype).dtype
     lanes = to_lanes(x, axis).astype(common)
     first = np.broadcast_to(as_initial(initial, common), (len(lanes), 1))
-    out = _prod(np.concatenate([first, lanes], axis=1), 1, dtype, False)
-    out = out.reshape(kept_shape(x.shape, axis))
-    return out if keepdims else out.squeeze(reduced_axes(axis, x.ndim))
+    axes = reduced_axes(axis, x.ndim)
+    shape = tuple(length for i, length in enumerate(x.shape) if i not in axes)
+    out = _prod(np.concatenate([first, lanes], axis=1), 1, dtype, False).reshape(shape)
+    return with_axes(out, x.shape, axis) if keepdims else out
 
 
 @implements(np.mean)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from agrad.graph import costs
+from agrad.graph.kernels import run_kernel
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Value, plain, wrap
 from agrad.ops.indexing.subscripts import storable
@@ -45,7 +46,8 @@ def _full_forward(value: Any, shape: Lengths, dtype: DTypeLike, order: Any) -> A
 
 def _filling_cost(shape: Lengths) -> float:
     """Nanoseconds to fill a new array. NumPy takes a number for a shape, too."""
-    return float(math.prod(shape if np.iterable(shape) else [shape]) * costs.ELEMENT)
+    lengths: Any = shape if type(shape) is tuple or np.iterable(shape) else [shape]
+    return float(math.prod(lengths) * costs.ELEMENT)
 
 
 def _full_rule(g: Array, value_shape: tuple[int, ...]) -> Array:
@@ -179,7 +181,8 @@ def ones(
     device: Device = None,
 ) -> Array:
     """A tensor of ones, which recorded values can be assigned into."""
-    return _new(np.ones(shape, dtype, order, device=device))
+    _check_device(device)
+    return _new(run_kernel("ones", _filling_cost(shape), np.ones, shape, dtype, order))
 
 
 @implements(np.full)
@@ -194,7 +197,10 @@ def full(
     """A tensor filled with a value, which may be a tensor."""
     _check_device(device)
     value = operand(fill_value) if dtype is None else storable(fill_value, np.dtype(dtype))
-    out = _full(value, shape, dtype, order)
+    if isinstance(value, Value):
+        out = _full(value, shape, dtype, order)
+    else:
+        out = run_kernel("full", _filling_cost(shape), _full_forward, value, shape, dtype, order)
     numeric_array(metadata(out))
     return as_buffer(out if isinstance(out, Value) else wrap(out))
 
@@ -212,7 +218,9 @@ def zeros_like(
     """A tensor of zeros shaped like `a`, which recorded values can be assigned into."""
     _check_device(device)
     refuse_subok(subok)
-    return _new(np.zeros_like(metadata(operand(a)), dtype, order, shape=shape))
+    model = metadata(operand(a))
+    cost = _filling_cost(model.shape if shape is None else shape)
+    return _new(run_kernel("zeros", cost, np.zeros_like, model, dtype, order, True, shape))
 
 
 @implements(np.ones_like)

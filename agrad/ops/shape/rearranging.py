@@ -9,10 +9,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from agrad.graph import costs
+from agrad.graph.kernels import run_kernel
 from agrad.graph.node import Shape
 from agrad.graph.value import concrete
 from agrad.ops.indexing.keys import along
-from agrad.ops.indexing.picking import axis_or_flat
+from agrad.ops.indexing.picking import axis_or_flat, places_cost
 from agrad.ops.indexing.subscripts import getitem, storable, with_item
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array
@@ -94,11 +95,26 @@ def _untrimmed_forward(x: Any, trim: Any, axis: Axis) -> Any:
 
 _untrimmed = ConstantOp("trim_zeros", _untrimmed_forward, cost=10, shape_from_values=True)
 _repeated_places = ConstantOp(
-    "repeat", lambda length, counts: np.arange(length).repeat(counts), shape_from_values=True
+    "repeat",
+    lambda length, counts: np.arange(length).repeat(counts),
+    forward_cost=places_cost,
+    shape_from_values=True,
+)
+_resized_places = ConstantOp(
+    "resize",
+    lambda size, shape: np.resize(np.arange(size), shape),
+    forward_cost=lambda size, shape: 3 * (size + math.prod(shape)) * costs.ELEMENT,
 )
 _remaining_places = ConstantOp(
-    "delete", lambda length, obj: np.delete(np.arange(length), obj), shape_from_values=True
+    "delete",
+    lambda length, obj: np.delete(np.arange(length), obj),
+    forward_cost=places_cost,
+    shape_from_values=True,
 )
+
+
+def _stable_order(labels: Any) -> Any:
+    return np.argsort(labels, kind="stable")
 
 
 def _integers(values: Any, what: str, convert: Any = operator.index) -> tuple[int, ...]:
@@ -127,7 +143,7 @@ def resize(a: Operand, new_shape: int | Sequence[int]) -> Array:
     x, shape = operand(a).reshape(-1), _integers(new_shape, "`new_shape`")
     if not (x.size and math.prod(shape)):
         return with_item(np.zeros(shape, x.dtype).reshape(-1), slice(0), x[:0]).reshape(shape)
-    return x[np.resize(np.arange(x.size), shape)]
+    return getitem(x, _resized_places(x.size, shape))
 
 
 @implements(np.roll)
@@ -194,7 +210,7 @@ def insert(arr: Operand, obj: Operand | slice, values: Operand, axis: int | None
         count = new.shape[axis]
     # NumPy lays out the old slices, labelled 0, and the new ones, labelled 1, 2, 3...
     labels = np.insert(old, where, np.arange(1, count + 1))
-    order = np.argsort(labels, kind="stable")
+    order = run_kernel("insert", 10 * labels.size * costs.ELEMENT, _stable_order, labels)
     out = np.zeros((*x.shape[:axis], len(labels), *x.shape[axis + 1 :]), x.dtype)
     out = with_item(out, along(axis, order[: len(old)]), x)
     return with_item(out, along(axis, order[len(old) :]), new)

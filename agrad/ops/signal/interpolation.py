@@ -17,7 +17,8 @@ from agrad.primitives.publishing import implements
 __all__ = ["interp", "trapezoid"]
 
 _as_interp = surrogate("interp")
-_numpys_interp = ConstantOp("interp", np.interp, cost=30)
+_numpys_interp = ConstantOp("interp", np.interp, cost=60)
+_segments = ConstantOp("searchsorted", np.searchsorted, cost=60)
 
 
 def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
@@ -44,7 +45,7 @@ def _formula(x: Array, xp: Array, fp: Array, left: Array, right: Array, period: 
     )
 
     # Segment i ends at knot i. The first and the last lie outside the knots, and are flat.
-    after, before = np.searchsorted(knots, points, "right"), np.searchsorted(knots, points, "left")
+    after, before = _segments(knots, points, "right"), _segments(knots, points, "left")
     steps = (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
     slopes = np.concatenate([np.zeros(1), steps, np.zeros(1)])
     slope = getitem(slopes, after)

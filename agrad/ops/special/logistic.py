@@ -26,7 +26,7 @@ __all__ = [
     "xlogy",
 ]
 
-expit = unary(special.expit, lambda g, out: (1.0 - out) * out * g)
+expit = unary(special.expit, lambda g, out: (1.0 - out) * out * g, forward_cost=7)
 logit = unary(special.logit, lambda g, x: g / ((1 - x) * x), cost=3)
 log_expit = unary(special.log_expit, lambda g, x: special.expit(-x) * g, cost=10)
 expm1 = unary(special.expm1, lambda g, x: np.exp(x) * g, cost=4)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.ops.derivatives import check, derivative
 
