@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from agrad.graph.node import Node
-from agrad.graph.value import wrap
+from agrad.graph.value import Value, wrap
 from agrad.modes import MODE
 from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, holds_tensor, unwrapped
+
+_MAY_HOLD_TENSORS = (Value, list, tuple)
 
 
 class ConstantOp(Op):
@@ -47,7 +49,7 @@ class ConstantOp(Op):
         return self.run(args)
 
     def inputs_of(self, args: Sequence[Any]) -> list[Any]:
-        return [unwrapped(x) for x in args]
+        return [unwrapped(x) if isinstance(x, _MAY_HOLD_TENSORS) else x for x in args]
 
     def compute(self, inputs: Sequence[Any]) -> tuple[Any, None]:
         if self.from_task is not None:

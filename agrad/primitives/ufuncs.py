@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -20,11 +22,22 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Unary(Protocol):
-    def __call__(self, x: Operand, /, **options: Any) -> Result: ...
+    def __call__(
+        self, x: Operand, /, *, dtype: DTypeLike | None = None, **options: Any
+    ) -> Result: ...
 
 
 class Binary(Protocol):
-    def __call__(self, x: Operand, y: Operand, /, **options: Any) -> Result: ...
+    def __call__(
+        self, x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **options: Any
+    ) -> Result: ...
+
+
+# What help() shows. The functions take `dtype` among their options, which spares each call a test.
+_SIGNATURES = {
+    count: inspect.signature(MethodType(protocol.__call__, protocol))
+    for count, protocol in [(1, Unary), (2, Binary)]
+}
 
 
 def unary(
@@ -192,5 +205,6 @@ def _publish(function: F, ufunc: np.ufunc) -> F:
     function.__name__ = function.__qualname__ = ufunc.__name__
     function.__doc__ = f"The ufunc `{ufunc.__name__}`, differentiable."
     function.__module__ = sys._getframe(2).f_globals["__name__"]  # so that pickle finds it
+    function.__signature__ = _SIGNATURES[ufunc.nin]  # type: ignore[attr-defined]
     DISPATCH[ufunc] = function
     return function

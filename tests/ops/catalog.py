@@ -21,7 +21,7 @@ def public_ops(namespace):
     names = {}
     for name, value in sorted(vars(namespace).items()):
         home = getattr(implementation(value), "__module__", "")
-        if callable(value) and home.startswith("agrad.ops.") and not name.startswith("_"):
+        if inspect.isfunction(value) and home.startswith("agrad.ops.") and not name.startswith("_"):
             names.setdefault(value, []).append(name)
     return {op: sorted(known, key=lambda name: name != op.__name__) for op, known in names.items()}
 

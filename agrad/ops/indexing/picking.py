@@ -75,8 +75,8 @@ def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Ar
             "Pass keepdims=True to argmax, or add the axis with np.expand_dims."
         )
     key = list(np.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True))
-    key[axis] = places
-    return gather(x, as_key(tuple(key)))
+    (key[axis],) = as_key(places)
+    return gather(x, tuple(key))
 
 
 @implements(np.choose)

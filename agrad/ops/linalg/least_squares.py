@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agrad.graph.value import Result, Value, is_recorded, plain
+from agrad.graph.value import Result, is_recorded, plain
 from agrad.ops.linalg.eigenvalue_gaps import columns, resolution
 from agrad.ops.linalg.matrices import (
     adjoint,
@@ -21,6 +21,7 @@ from agrad.ops.linalg.products import conjugated
 from agrad.ops.linalg.spectra import svd, svdvals
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array, maybe_any
+from agrad.primitives.layout import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many
@@ -75,7 +76,7 @@ def _pseudoinverse(x: Array, rcond: Any, hermitian: bool) -> Array:
     if not (is_recorded(x) and x.size and maybe_any(rcond > _DEFAULT_RCOND)):
         return _pinv(x, rcond, hermitian)
     truncates = _truncates(plain(x), rcond)
-    if not isinstance(truncates, Value):
+    if all_plain(truncates):
         return (_truncated if truncates else _pinv)(x, rcond, hermitian)
     # Both ways are followed. Where the SVD is not wanted, it gets a matrix that it cannot refuse.
     distinct = (np.eye(*x.shape[-2:]) * np.arange(1, x.shape[-1] + 1)).astype(x.dtype)

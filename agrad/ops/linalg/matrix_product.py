@@ -140,7 +140,7 @@ _small = Op(
 _LEFT, _RIGHT, _BOTH = (_small.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)])
 
 
-def matmul(x: Operand, y: Operand, /, **options: Any) -> Result:
+def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **options: Any) -> Result:
     """The matrix product, `x @ y`.
 
     >>> w = ag.tensor([[1.0], [2.0]], requires_grad=True)
@@ -164,11 +164,15 @@ def matmul(x: Operand, y: Operand, /, **options: Any) -> Result:
         and 1 < b.size <= _SMALL
         and a.dtype.kind == "f" == b.dtype.kind
         and a.shape[1] == len(b)
+        and dtype is None
         and not options
     ):
-        return _any_rank(x, y, options)
+        if options and needs_dispatch("matmul", options):
+            result: Result = dispatched(np.matmul, (x, y), {"dtype": dtype, **options})
+            return result
+        return _any_rank(x, y, dtype)
     if not mode.unwatched:
-        return _any_rank(x, y, options, _small)
+        return _any_rank(x, y, None, _small)
 
     with fence():
         out = a.dot(b)
@@ -182,11 +186,8 @@ def matmul(x: Operand, y: Operand, /, **options: Any) -> Result:
     return record(out, _BOTH, left, right, (b, a), 2 * work)
 
 
-def _any_rank(x: Any, y: Any, options: dict[str, Any], op: Op = _general) -> Result:
-    if options and needs_dispatch("matmul", options):
-        result: Result = dispatched(np.matmul, (x, y), options)
-        return result
-    if (dtype := options.get("dtype")) is not None:
+def _any_rank(x: Any, y: Any, dtype: DTypeLike | None, op: Op = _general) -> Result:
+    if dtype is not None:
         x, y = computing_in(dtype, x, y)
     out = op(x, y)
     return out if isinstance(out, Value) else wrap(out)  # type: ignore[return-value]

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from agrad.graph import costs
-from agrad.graph.value import Value, plain
+from agrad.graph.value import plain
 from agrad.ops.reductions.lanes import lane_size
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import check, maybe_any, refuse
@@ -143,7 +143,7 @@ def cov(
             freedom = (total - ddof * (weights * trust).sum() / total)[0, 0]
     if maybe_any(too_few := plain(freedom) <= 0):
         check(too_few, _warn_of_too_few_samples)
-        freedom = np.where(too_few, 0.0, freedom) if isinstance(too_few, Value) else 0.0
+        freedom = 0.0 if all_plain(too_few) else np.where(too_few, 0.0, freedom)
 
     x = _as_dtype(x - mean, x.dtype)
     weighted = x if weights is None else x * weights

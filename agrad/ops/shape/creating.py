@@ -46,8 +46,8 @@ def _full_forward(value: Any, shape: Lengths, dtype: DTypeLike, order: Any) -> A
 
 def _filling_cost(shape: Lengths) -> float:
     """Nanoseconds to fill a new array. NumPy takes a number for a shape, too."""
-    lengths: Any = shape if type(shape) is tuple or np.iterable(shape) else [shape]
-    return float(math.prod(lengths) * costs.ELEMENT)
+    size: Any = math.prod(shape) if isinstance(shape, (tuple, list)) else shape
+    return (size if type(size) is int else float(np.prod(size))) * costs.ELEMENT
 
 
 def _full_rule(g: Array, value_shape: tuple[int, ...]) -> Array:
