@@ -9,6 +9,7 @@ from types import MethodType
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from agrad.graph import costs
 from agrad.graph.value import Result, Value, record, wrap

@@ -42,11 +42,11 @@ def _middle(g: Array, widths: Widths) -> Array:
     return g[tuple(slice(before, length - after) for length, (before, after) in pairs)]
 
 
-def _pad_forward(x: Any, widths: Widths, mode: Any, keywords: tuple[str, ...], *values: Any) -> Any:
-    return np.pad(x, widths or 0, mode, **dict(zip(keywords, values, strict=True)))
+def _pad_forward(x: Any, widths: Any, mode: Any, keywords: tuple[str, ...], *values: Any) -> Any:
+    return np.pad(x, widths if x.ndim else 0, mode, **dict(zip(keywords, values, strict=True)))
 
 
-def _forward_cost(x: Any, widths: Widths, *settings: Any) -> float:
+def _forward_cost(x: Any, widths: Any, *settings: Any) -> float:
     lengths = [length + sum(pair) for length, pair in zip(x.shape, widths, strict=True)]
     return float(2 * math.prod(lengths) * costs.ELEMENT)
 
@@ -84,7 +84,7 @@ def pad(
         if callable(mode):  # the user's code, which no replay may skip
             array = concrete(x, "pads with a function")
             return wrap(_pad_forward(array, widths, mode, tuple(kwargs), *values))
-        return as_value(_numpys_pad(x, widths, mode, tuple(kwargs), *values))
+        return as_value(_numpys_pad(x, np.array(widths, int), mode, tuple(kwargs), *values))
     if callable(mode):
         raise NotDifferentiableError(
             "agrad cannot differentiate `pad` with a function as its mode. Use a named mode, or "
