@@ -18,6 +18,7 @@ from agrad.ops.linalg.matrices import (
 )
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.solving import solved
+from agrad.ops.linalg.triangular import triangular_solved
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import maybe_any, refuse
 from agrad.primitives.op import primitive
@@ -25,6 +26,8 @@ from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many
 
 __all__ = ["cholesky", "qr"]
+
+_CHOLESKY_BLOCK = 64  # rows up to which halving a matrix saves less than it costs
 
 
 class QRResult(NamedTuple):
@@ -38,9 +41,28 @@ def _lower_half(x: Array) -> Array:
 
 
 def _cholesky_rule(g: Array, out: Array, upper: bool) -> Array:
-    g, factor = (adjoint(g), out) if upper else (g, adjoint(out))
-    inner = _lower_half(product(factor, np.tril(g)))
-    return solved(factor, adjoint(solved(factor, inner)))  # `from_triangle` makes it Hermitian
+    return _cholesky_gradient(adjoint(g), adjoint(out)) if upper else _cholesky_gradient(g, out)
+
+
+def _cholesky_gradient(g: Array, lower: Array) -> Array:
+    """A matrix whose Hermitian part, which `from_triangle` takes, is the gradient.
+
+    A large factor is that of the top left quarter, a triangular solve below it, and the factor of
+    what those leave over. Going backward through these steps takes a fifth of the arithmetic that
+    the formula for a small one would.
+    """
+    rows = lower.shape[-1]
+    if rows <= _CHOLESKY_BLOCK:
+        upper = adjoint(lower)
+        inner = _lower_half(product(upper, np.tril(g)))
+        return solved(upper, adjoint(solved(upper, inner)))
+    top, bottom = slice(rows // 2), slice(rows // 2, None)
+    corner, below = lower[..., top, top], lower[..., bottom, top]
+    last = _cholesky_gradient(g[..., bottom, bottom], lower[..., bottom, bottom])
+    g_below = g[..., bottom, top] - product(last + adjoint(last), below)
+    beside = triangular_solved(adjoint(corner), adjoint(g_below), False)
+    first = _cholesky_gradient(g[..., top, top] - product(beside, below), corner)
+    return np.block([[first, beside], [np.zeros(below.shape, last.dtype), last]])
 
 
 _cholesky = primitive(
