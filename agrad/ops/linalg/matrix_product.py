@@ -14,6 +14,7 @@ from agrad.graph import costs
 from agrad.graph.node import Shape
 from agrad.graph.value import Result, Value, record, wrap
 from agrad.modes import MODE
+from agrad.ops.linalg.sparse_product import is_sparse, sparse_matmul
 from agrad.ops.linalg.tiles import GIL_OUTPUTS, flop_cost, tiled, whole
 from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, Operand, operand
@@ -187,9 +188,10 @@ def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **optio
 
 
 def _any_rank(x: Any, y: Any, dtype: DTypeLike | None, op: Op = _general) -> Result:
-    if dtype is not None:
-        x, y = computing_in(dtype, x, y)
-    out = op(x, y)
+    if is_sparse(x) or is_sparse(y):
+        out = sparse_matmul(x, y, dtype)
+    else:
+        out = op(x, y) if dtype is None else op(*computing_in(dtype, x, y))
     return out if isinstance(out, Value) else wrap(out)  # type: ignore[return-value]
 
 
