@@ -49,6 +49,7 @@ from agrad.ops.reductions.statistics import *
 from agrad.ops.reductions.variances import *
 from agrad.ops.shape.creating import *
 from agrad.ops.shape.diagonals import *
+from agrad.ops.shape.index_tricks import *
 from agrad.ops.shape.joining import *
 from agrad.ops.shape.padding import *
 from agrad.ops.shape.rearranging import *
@@ -73,13 +74,14 @@ if _typing.TYPE_CHECKING:
     from agrad import func as func
     from agrad import nn as nn
     from agrad import optim as optim
+    from agrad import scipy as scipy
     from agrad import special as special
     from agrad import testing as testing
     from agrad.serialization import load as load
     from agrad.serialization import save as save
 else:
     # Loaded on first use, so that `import agrad` brings in neither SciPy nor Dask.
-    _MODULES = ("distributed", "func", "nn", "optim", "special", "testing")
+    _MODULES = ("distributed", "func", "nn", "optim", "scipy", "special", "testing")
     _NAMES = {"load": "serialization", "save": "serialization"}
 
     def __getattr__(name: str) -> object:
@@ -90,11 +92,11 @@ else:
         raise AttributeError(f"module 'agrad' has no attribute {name!r}")
 
     # Whatever is imported or listed above is public. help() and `import *` load all of it, so
-    # `distributed` is left out: it raises without its extra.
+    # `distributed` is left out: it raises without its extra. `scipy` would hide SciPy itself.
     __all__ = sorted(
         {name for name, value in globals().items() if name[0] != "_" and not _is_module(value)}
-        | {"fft", "linalg", *_MODULES, *_NAMES} - {"distributed"}
+        | {"fft", "linalg", *_MODULES, *_NAMES} - {"distributed", "scipy"}
     )
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, "scipy"})

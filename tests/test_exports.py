@@ -58,3 +58,8 @@ def test_help_works_without_the_extras():
     """
     result = run_script(script)
     assert result.stdout == "True\n", result.stderr
+
+
+def test_importing_everything_leaves_the_name_scipy_to_scipy():
+    assert "scipy" in dir(ag)
+    assert "scipy" not in ag.__all__

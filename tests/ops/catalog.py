@@ -21,9 +21,16 @@ def public_ops(namespace):
     names = {}
     for name, value in sorted(vars(namespace).items()):
         home = getattr(implementation(value), "__module__", "")
-        if inspect.isfunction(value) and home.startswith("agrad.ops.") and not name.startswith("_"):
+        if is_op(value) and home.startswith("agrad.ops.") and not name.startswith("_"):
             names.setdefault(value, []).append(name)
-    return {op: sorted(known, key=lambda name: name != op.__name__) for op, known in names.items()}
+    return {
+        op: sorted(known, key=lambda name: name != getattr(op, "__name__", name))
+        for op, known in names.items()
+    }
+
+
+def is_op(value):
+    return inspect.isfunction(value) or value is ag.r_ or value is ag.c_
 
 
 def implementation(value):

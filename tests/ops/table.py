@@ -1,6 +1,7 @@
 """The test table of ops: each file in `rows/` has a list `ROWS`, and `test_table` checks them."""
 
 import importlib
+import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,14 +55,15 @@ class Row:
 
     @property
     def reference(self):
-        module, _, name = self.name.rpartition(".")
-        return getattr(importlib.import_module(module), name)
+        return pkgutil.resolve_name(self.name)
 
     @property
     def ours(self):
         module, _, name = self.name.rpartition(".")
         family = module.rpartition(".")[2]
-        home = f"agrad.{family}" if family in ("linalg", "fft", "special") else "agrad"
+        if module.startswith("scipy."):
+            return pkgutil.resolve_name(f"agrad.{self.name}")
+        home = f"agrad.{family}" if family in ("linalg", "fft") else "agrad"
         return getattr(importlib.import_module(home), name)
 
 
