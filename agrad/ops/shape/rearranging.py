@@ -17,7 +17,7 @@ from agrad.ops.indexing.picking import axis_or_flat, places_cost
 from agrad.ops.indexing.subscripts import getitem, storable, with_item
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array
-from agrad.primitives.op import primitive
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, holds_tensor, operand
 from agrad.primitives.publishing import implements
 from agrad.primitives.views import viewing
@@ -74,7 +74,7 @@ _roll: Callable[..., Array] = primitive(
     lambda g, shift, axis: _roll(g, tuple(-n for n in shift), axis),
     holomorphic=False,
 )
-_flip: Callable[..., Array] = primitive(
+_flip: Op = primitive(
     "flip",
     lambda x, axes: np.flip(x, axes),
     lambda g, axes: _flip(g, axes),
