@@ -16,6 +16,7 @@ from agrad.graph.value import Value, alias, plain
 from agrad.nn.functional import standardizing
 from agrad.nn.functional.formulas import add_into, cast, real, widened
 from agrad.nn.functional.standardizing import Grouping
+from agrad.nn.parameter import original
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
@@ -216,6 +217,7 @@ def _move(
     running: list[Any], targets: list[Any], count: Tensor | None, momentum: float | None
 ) -> None:
     """Read and write in one step, so that no other update gets in between."""
+    running, count = list(map(original, running)), original(count)  # a snapshot's never change
     with no_grad(), GRAPH_LOCK:
         batches = 1 if count is None else plain(count) + 1
         share = 1 / int(batches) if momentum is None else momentum
