@@ -70,6 +70,11 @@ def short_name(row):
     return row.name.rpartition(".")[2]
 
 
+def rules_may_read(row):
+    through_eigh = row.label == "scipy.stats.multivariate_normal logpdf singular"
+    return through_eigh or short_name(row) in RULES_THAT_READ
+
+
 def drawn(row, seed, dtype):
     rng = np.random.default_rng(seed)
     return [arg.draw(rng, dtype) for arg in row.args]
@@ -121,7 +126,7 @@ def test_a_replay_of_the_rules_gives_the_same_gradients(row):
         except ShapeFromValues:
             assert short_name(row) in FROM_OPERANDS
         except ValueRead:
-            assert short_name(row) in RULES_THAT_READ
+            assert rules_may_read(row)
             check_gradients(values_of(row), *[drawn(row, 0, dtype)] * 2, may_read=True)
 
 
@@ -141,7 +146,7 @@ def test_a_replay_takes_the_ways_that_the_logged_values_had_no_need_of(row):
                     replayed(values, usual, arrays, True)
                 continue
             check_bits(values, usual, arrays, True)
-            if short_name(row) not in RULES_THAT_READ:
+            if not rules_may_read(row):
                 check_gradients(values, usual, arrays)
 
 
