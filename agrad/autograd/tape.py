@@ -73,7 +73,7 @@ class Tape(Interpreter):
         for output in _outputs(result):
             node = output._node if isinstance(output, Value) else None
             if node is not None:
-                entry.outputs.append(self._new_slot(node, output._array, self._slots))
+                entry.outputs.append(self._new_slot(node, held_array(output), self._slots))
                 self._made.add(node)
                 self.wrote(output)
                 cost = _maker(node).cost

@@ -58,6 +58,7 @@ class _Writer:
         self.lines, self.depth = [], 1
         self.careless = self.rng.random() < 0.2  # it reads stale views too
         self.may_warn = False
+        self.target = None  # the array that the line in hand writes to
 
     def program(self):
         self.emit(f"{' = '.join(NAMES)} = None")
@@ -136,7 +137,7 @@ class _Writer:
         # A write to the name itself starts from the base's values, so it may be stale.
         may_read = name in self.readable()
         target = self.view(name, rng.choice([0, 0, 1, 1, 2])) if may_read else name
-        array = written = self.evaluate(target)
+        array = written = self.target = self.evaluate(target)
         operator, how = rng.choice(["+=", "-=", "*="]), rng.random()
         if how < 0.5:
             key = self.basic_key(array.shape) if how < 0.38 else self.array_key(array.shape)
@@ -164,6 +165,7 @@ class _Writer:
             case 0:
                 return f"np.multiply({value}, {self.value(array)}, out={target})"
             case 1:
+                value = f"{array.dtype.type(1).item()} * {value}"
                 return f"np.sin({value}, out={target}, where={mask})"
             case 2:
                 return f"np.copyto({target}, {value})"
@@ -257,7 +259,13 @@ class _Writer:
                 v = f"{v}[{', '.join(str(rng.randrange(n)) for n in array.shape)}]"
         if (top := np.abs(array).max()) > 1.5:  # finite differences need numbers of a usual size
             return f"({v} / {np.ceil(top)})"
-        return rng.choice([v, v, f"np.sin({v})", f"({v} * x[{rng.randrange(12)}])"])
+        v = rng.choice([v, v, f"np.sin({v})", f"({v} * x[{rng.randrange(12)}])"])
+        # Through a mask, or along one axis at another stride, NumPy reads what it has just written.
+        array = self.evaluate(v)
+        safe = np.shares_memory(like, self.target) and (
+            like.ndim > 1 or like.strides == array.strides
+        )
+        return v if safe or not np.shares_memory(array, self.target) else f"{v}.copy()"
 
 
 _ALL = ", ".join(NAMES)
