@@ -71,8 +71,8 @@ def short_name(row):
 
 
 def rules_may_read(row):
-    through_eigh = row.label == "scipy.stats.multivariate_normal logpdf singular"
-    return through_eigh or short_name(row) in RULES_THAT_READ
+    through_pinv = row.label == "scipy.stats.multivariate_normal logpdf singular"
+    return through_pinv or short_name(row) in RULES_THAT_READ
 
 
 def drawn(row, seed, dtype):
