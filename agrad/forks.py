@@ -33,6 +33,12 @@ def fence() -> Any:
     return lock
 
 
+def holds_a_lock() -> bool:
+    """Whether this thread is inside `with fence():` or `with GRAPH_LOCK:`."""
+    lock = getattr(_this_thread, "fence", None)
+    return bool(GRAPH_LOCK._is_owned() or (lock is not None and lock._is_owned()))  # type: ignore[attr-defined]
+
+
 def in_child(reset: Callable[[], None]) -> None:
     """Run `reset` in every forked child."""
     if hasattr(os, "register_at_fork"):

@@ -13,8 +13,8 @@ OWN = """
     DebugWarning Function FunctionContext GradientOrderWarning GradientShapeError GraphFreedError
     NotDifferentiableError StaleGradientWarning StaleGraphError StaleViewWarning
     Tensor backward backward_sync
-    checkpoint configure debug draw enable_grad grad grad_sync is_grad_enabled load no_grad
-    open_calls profile queue_callback save take_grads tensor to_thread
+    checkpoint compute configure debug draw enable_grad grad grad_sync is_grad_enabled load no_grad
+    open_calls profile queue_callback save take_grads tensor to_thread warm_up
 """
 MODULES = {
     "distributed": "remote sum_over",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from agrad.engine.backward.arguments import backward_call, grad_call, grad_results
-from agrad.engine.backward.visit import RUNNING
+from agrad.engine.backward.contexts import RUNNING
 from agrad.engine.drivers import awaited, blocking
 from agrad.engine.drivers.requests import UserCode
 from agrad.graph.interpreter import unrepeatable
@@ -114,11 +114,11 @@ def queue_callback(callback: Callable[[], Any]) -> None:
     It may be async, queue more callbacks, and start calls. If the call fails, it never runs.
     """
     visit = RUNNING.get()
-    if visit is None or not visit.call.owner.open:
+    if visit is None or not visit.call.open:
         raise RuntimeError(
             "queue_callback() needs a call to attach to. Use it inside a hook, a "
             "Function.backward or another callback."
         )
     if not callable(callback):
         raise TypeError(f"a callback must be a function, not {type(callback).__name__}.")
-    visit.call.owner.queue(visit, UserCode("a queued callback", callback))
+    visit.call.transaction.queue(UserCode("a queued callback", callback), visit.path)

@@ -10,9 +10,9 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from agrad.autograd.tape import Slot, Tape
-from agrad.engine.backward.call import Call
-from agrad.engine.backward.visit import Visit
-from agrad.engine.drivers.requests import Kernel, Nested, Procedure, Steps, UserCode
+from agrad.engine.backward.call import Call, Options
+from agrad.engine.backward.visit import Procedure, Steps, Visit
+from agrad.engine.drivers.requests import Kernel, Nested, UserCode
 from agrad.graph import costs
 from agrad.graph.interpreter import interpreting, is_tracing
 from agrad.graph.node import Extras, MultiOutputNode, Node, Rules
@@ -111,13 +111,12 @@ class _Replay(Procedure):
         else:
             outputs = yield Kernel(region.tape.cost, region.replay, inputs)
 
-        call, used = visit.call, sorted(grad.parts)
+        create_graph, used = visit.call.options.create_graph, sorted(grad.parts)
         inner = Call(
             [outputs[position]._node for position in used],
             [grad.parts[position] for position in used],
             {edge for edge, receiver in zip(edges, receivers, strict=True) if receiver},
-            retain_graph=call.create_graph,
-            create_graph=call.create_graph,
+            Options(create_graph, create_graph),
             host=visit,
         )
         del outputs, inputs

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from agrad.engine.backward.gradients import accept, guard_cut
-from agrad.engine.backward.visit import Visit
-from agrad.engine.drivers.requests import Procedure, Steps, UserCode
+from agrad.engine.backward.visit import Procedure, Steps, Visit
+from agrad.engine.drivers.requests import UserCode
 from agrad.errors import NotDifferentiableError
 from agrad.graph import costs
 from agrad.graph.node import Bundle, Extras, MultiOutputNode, Node, Shape
@@ -250,7 +250,7 @@ class _Backward(Procedure):
                 "Return one per argument of apply(), with None for those that need none."
             )
         broadcast = [spec[0] for spec in self._outputs if spec]
-        create_graph, parts = visit.call.create_graph, []
+        create_graph, parts = visit.call.options.create_graph, []
         for position, receiver in zip(self._recorded, receivers, strict=True):
             returned, part = results[position], None
             if receiver is not None and returned is not None:

@@ -8,6 +8,7 @@ import sys
 import warnings
 import weakref
 from collections.abc import Sequence
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,10 @@ from agrad.diagnostics.scopes import Watcher
 from agrad.diagnostics.waits import definition, open_calls, quote
 from agrad.diagnostics.watchdog import Watchdog
 from agrad.engine.backward.call import Call
+from agrad.engine.commit.transaction import Transaction
 from agrad.engine.drivers import blocking
 from agrad.engine.drivers.requests import Await, UserCode
+from agrad.engine.drivers.work import Work
 from agrad.errors import DebugWarning, user_frame
 from agrad.graph.node import Bundle, Node
 from agrad.graph.value import plain
@@ -37,14 +40,14 @@ class Debugger(Watcher):
         self.reports: list[str] = []
         self._slow, self._stalled = slow, stalled
         self._reported: set[tuple[str, str, int]] = set()
-        self._not_finite: weakref.WeakSet[Call] = weakref.WeakSet()
+        self._not_finite: weakref.WeakSet[Transaction] = weakref.WeakSet()
         self._watchdog = Watchdog(min(slow, stalled, 0.2) / 4, stalled, self._report_stall)
 
     def recorded(self, node: Node) -> None:
         node.ensure_extras().origin = _user_line()
 
-    def opened(self, call: Call) -> None:
-        self._watchdog.watch(call)
+    def opened(self, work: Work) -> None:
+        self._watchdog.watch(work)
 
     def blocked_loop(self, call: Call) -> None:
         place = _user_line()
@@ -56,24 +59,31 @@ class Debugger(Watcher):
             "thread's event loop. Use `await t.backward()` or `await ag.grad(...)`.",
         )
 
-    def ran_user_code(self, call: Call, code: UserCode, start: float, end: float) -> None:
+    def ran_user_code(self, work: Work, code: UserCode, start: float, end: float) -> None:
         if end - start < self._slow:
             return
-        if blocking.users_loop_is_running():
+        place = definition(code.function)
+        if not isinstance(work, Call):
+            held, seconds = "the event loop", end - start
+            place = self._watchdog.line_held(work) or place
+            fix = (
+                "Only agrad's ops give way, and none does below a compiled SciPy solver or with "
+                "plain arrays alone. Use tensors there, or ag.to_thread()."
+            )
+        elif blocking.users_loop_is_running():
             held, seconds = "the event loop", end - start
             fix = "Make it `async def`, and await ag.to_thread() for its slow part."
         else:
             held, seconds = "the GIL", self._watchdog.longest_delay(start, end)
             fix = "That stalls every loop. Split the work, or use a function that releases the GIL."
         if seconds >= self._slow:
-            place = definition(code.function)
             text = f"{code.what}, at {quote(*place)}, held {held} for {seconds * 1000:.0f} ms."
-            self._report(call, "slow", place, f"{text} {fix}")
+            self._report(work, "slow", place, f"{text} {fix}")
 
     def computed(self, call: Call, node: Node, grad: Any, parts: Sequence[Any]) -> None:
-        if call.owner in self._not_finite or not (found := _not_finite(parts)):
+        if call.transaction in self._not_finite or not (found := _not_finite(parts)):
             return
-        self._not_finite.add(call.owner)
+        self._not_finite.add(call.transaction)
         origin = node.extras and node.extras.origin
         text = f"the backward of `{node.op.name}` gave {found}"
         if _not_finite([grad]):
@@ -84,9 +94,9 @@ class Debugger(Watcher):
             text += ". To see the line of its forward, run that in debug mode too."
         self._report(call, f"not finite in {node.op.name}", origin or _user_line(), text)
 
-    def _report_stall(self, stalled: list[Call]) -> None:
+    def _report_stall(self, stalled: list[Work]) -> None:
         """Runs on the watchdog's thread."""
-        numbers = {call.number for call in stalled}
+        numbers = {call.place.number for call in stalled}
         calls = sorted(open_calls(), key=lambda call: call.number not in numbers)
         lines = [str(call) for call in calls[:_MOST_CALLS_SHOWN]]
         if len(calls) > _MOST_CALLS_SHOWN:
@@ -100,12 +110,13 @@ class Debugger(Watcher):
         except DebugWarning:  # warnings are errors, and this thread has nobody to raise to
             logging.getLogger("agrad").error("%s", text)
 
-    def _report(self, call: Call, kind: str, place: tuple[str, int], text: str) -> None:
+    def _report(self, work: Work, kind: str, place: tuple[str, int], text: str) -> None:
         if (kind, *place) not in self._reported:  # once, and not on every step of a training loop
             self._reported.add((kind, *place))
             self.reports.append(text)
             # Free-threaded Python keeps the warning filters in the context.
-            call.callers_context().run(lambda: warnings.warn_explicit(text, DebugWarning, *place))
+            context = work.contexts.callers() if isinstance(work, Call) else copy_context()
+            context.run(lambda: warnings.warn_explicit(text, DebugWarning, *place))
 
 
 def debug(*, slow: float = 0.05, stalled: float = 2.0) -> Debugger:
@@ -128,12 +139,12 @@ def _user_line() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def _stuck_code(stalled: list[Call]) -> tuple[str, int]:
+def _stuck_code(stalled: list[Work]) -> tuple[str, int]:
     for call in reversed(stalled):
-        awaiting = [request.code for request in call.waiting.copy() if isinstance(request, Await)]
-        for code in filter(None, [call.running, *awaiting]):
+        awaiting = [request.code for request in list(call.waiting) if isinstance(request, Await)]
+        for code in filter(None, [call.status.running, *awaiting]):
             return definition(code.function)
-    return stalled[0].origin or ("<unknown>", 0)
+    return stalled[0].status.origin or ("<unknown>", 0)
 
 
 def _not_finite(grads: Sequence[Any]) -> str | None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from agrad.diagnostics.events import Event as Event
 from agrad.diagnostics.events import chrome_records, summarize
 from agrad.diagnostics.scopes import Watcher
-from agrad.engine.backward.call import Call
+from agrad.engine.drivers.work import Work
 from agrad.engine.instruments import Span
 
 if TYPE_CHECKING:
@@ -84,13 +84,13 @@ class Profile(Watcher):
         png, size = picture._repr_png_()
         return {"image/png": png}, {"image/png": size}
 
-    def opened(self, call: Call) -> None:
+    def opened(self, work: Work) -> None:
         if self._active:
-            self._calls.setdefault(call.number, len(self._calls))
+            self._calls.setdefault(work.place.number, len(self._calls))
 
-    def picked(self, call: Call, span: Span) -> None:
-        if (number := self._calls.get(call.number)) is not None:
-            self._spans.append((number, call.depth, span))
+    def picked(self, work: Work, span: Span) -> None:
+        if (number := self._calls.get(work.place.number)) is not None:
+            self._spans.append((number, work.place.depth, span))
 
 
 def profile() -> Profile:

@@ -20,5 +20,5 @@ def trace(
     a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
 ) -> Tensor: ...
 def trace(*args: Any, **kwargs: Any) -> Any:
-    """The sum along a diagonal, as `np.trace`. With no argument, it is the profiler, `ag.profile()`."""
+    """The sum along a diagonal, as `np.trace`. With no argument, it is `ag.profile`."""
     return DISPATCH[np.trace](*args, **kwargs) if args or kwargs else Profile()

@@ -15,7 +15,8 @@ from typing import Any
 
 from agrad.engine.backward.call import Call
 from agrad.engine.commit import ledger
-from agrad.engine.drivers.requests import Await, Nested, Request
+from agrad.engine.drivers.requests import Await, Kernel, Nested, Request
+from agrad.engine.drivers.work import Work
 from agrad.errors import is_library_file
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -23,7 +24,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 @dataclass(frozen=True)
 class OpenCall:
-    """A call that has begun and not ended. Its `str()` is a few readable lines.
+    """A call or an `ag.compute` that has begun and not ended. Its `str()` is a few readable lines.
 
     Attributes:
         number: Calls are numbered in the order in which they began, across the process.
@@ -31,6 +32,7 @@ class OpenCall:
         parent: The number of the call whose hook or `Function` started it.
         where: The line that is waiting for it or, failing that, its task.
         waiting_for: One description for each thing that it is waiting for.
+        kind: "call" or "compute".
     """
 
     number: int
@@ -38,10 +40,11 @@ class OpenCall:
     parent: int | None
     where: str
     waiting_for: tuple[str, ...]
+    kind: str = "call"
 
     def __str__(self) -> str:
         inside = "" if self.parent is None else f" (inside call {self.parent})"
-        lines = [f"call {self.number}{inside}, from {self.where}"]
+        lines = [f"{self.kind} {self.number}{inside}, from {self.where}"]
         return "\n".join(lines + [f"  waits for {wait}" for wait in self.waiting_for])
 
 
@@ -53,10 +56,17 @@ def open_calls() -> list[OpenCall]:
     >>> (w * 2).backward_sync()
     1
     """
-    calls = ledger.open_calls()
-    by_task = {call.task: call for call in calls if call.task is not None}
+    calls = ledger.open_work()
+    by_task = {call.status.task: call for call in calls if call.status.task is not None}
     return [
-        OpenCall(call.number, call.depth, call.parent, _where(call), tuple(_waits(call, by_task)))
+        OpenCall(
+            call.place.number,
+            call.place.depth,
+            call.place.parent,
+            _where(call),
+            tuple(_waits(call, by_task)),
+            "call" if isinstance(call, Call) else "compute",
+        )
         for call in calls
     ]
 
@@ -70,13 +80,18 @@ def definition(function: Any) -> tuple[str, int]:
     return ("<built-in>", 0) if code is None else (code.co_filename, code.co_firstlineno)
 
 
+def running_place(work: Work) -> tuple[str, int] | None:
+    """The user's line that the work's thread is on at this moment."""
+    return _first_user_place(list(_outwards(sys._current_frames().get(work.status.thread))))
+
+
 def quote(filename: str, line: int) -> str:
     source = linecache.getline(filename, line).strip()
     return f"{filename}:{line}" + (f" `{source}`" if source else "")
 
 
-def _where(call: Call) -> str:
-    task, frame = call.task, call.frame
+def _where(call: Work) -> str:
+    task, frame = call.status.task, call.status.frame
     if frame is not None:
         frames = list(_outwards(frame))
     elif task is not None:
@@ -86,34 +101,51 @@ def _where(call: Call) -> str:
     if line := _first_user_line(frames):
         return line
     where = "a thread" if task is None else f"task {task.get_name()!r}"
-    return where if call.origin is None else f"{where}, on the result of {quote(*call.origin)}"
+    return (
+        where
+        if call.status.origin is None
+        else f"{where}, on the result of {quote(*call.status.origin)}"
+    )
 
 
-def _waits(call: Call, by_task: dict[Any, Call]) -> Iterator[str]:
-    if (code := call.running) is not None:
+def _waits(call: Work, by_task: dict[Any, Work]) -> Iterator[str]:
+    if not isinstance(call, Call):
+        inner = by_task.get(call.status.task, call)
+        if (code := call.status.running) is not None:
+            line = quote(*running_place(call) or definition(code.function))
+            yield (
+                f"its own code, which holds the loop at {line}. If that takes a threading.Lock, "
+                "another task may hold the lock across an op: use an asyncio.Lock around compute"
+            )
+            return
+        if inner is not call:
+            yield f"call {inner.place.number}"
+            return
+    if (code := call.status.running) is not None:
         # If it has started a blocking call, the thread's innermost frame is that call's.
-        frames = _outwards(sys._current_frames().get(call.thread))
+        frames = _outwards(sys._current_frames().get(call.status.thread))
         place = definition(code.function)
         own = (f for f in frames if (f.f_code.co_filename, f.f_code.co_firstlineno) == place)
         yield f"{code.what}, running at {_first_user_line(list(own)) or quote(*place)}"
-    for request in call.waiting.copy():
+    for request in list(call.waiting):
         yield _describe(request, by_task)
-    if call.running is None and not call.waiting:
+    if call.status.running is None and not call.waiting:
         yield "its caller to commit it" if call.finished else "its turn to run"
 
 
-def _describe(request: Request, by_task: dict[Any, Call]) -> str:
+def _describe(request: Request, by_task: dict[Any, Work]) -> str:
     if isinstance(request, Nested):
-        return f"call {request.call.number}, the inside of a checkpoint"
-    if not isinstance(request, Await):
-        return f"a kernel of `{request.visit.name}`"
+        return f"call {request.call.place.number}, the inside of a checkpoint"
+    if isinstance(request, Kernel):
+        return f"a kernel of `{request.name}`"
+    assert isinstance(request, Await)
     line = _first_user_line(_suspended(request.awaitable)[::-1])
     text = f"{request.code.what}, at {line or quote(*definition(request.code.function))}"
     awaited = getattr(request.task, "_fut_waiter", None)
     other = by_task.get(request.task) or (
         isinstance(awaited, asyncio.Task) and by_task.get(awaited)
     )
-    return f"{text}, which waits for call {other.number}" if other else text
+    return f"{text}, which waits for call {other.place.number}" if other else text
 
 
 def _suspended(coroutine: Any) -> list[FrameType]:
@@ -132,9 +164,14 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _first_user_line(frames: list[FrameType]) -> str | None:
+    place = _first_user_place(frames)
+    return place and quote(*place)
+
+
+def _first_user_place(frames: list[FrameType]) -> tuple[str, int] | None:
     for frame in frames:
         name = frame.f_code.co_filename
         standard = name.startswith(_STANDARD_LIBRARY) and "site-packages" not in name
         if not (standard or is_library_file(name)):
-            return quote(name, frame.f_lineno or frame.f_code.co_firstlineno)
+            return name, frame.f_lineno or frame.f_code.co_firstlineno
     return None

@@ -1,5 +1,8 @@
-"""The backward pass: one state machine (`call`) under two drivers (`scheduler`, `blocking`).
+"""The engine runs backward passes. docs/architecture.md follows one through it, and has the terms.
 
-Read `plan`, `flow` and `call` for what a call computes, `ledger` and `commit` for how it reaches
-`.grad`, and the drivers and `pool` for when and where it runs.
+Its three parts, in the order in which to read them:
+
+- `backward`: what a call computes. Read `plan`, `flow`, `visit`, then `call`.
+- `commit`: how its gradients reach `.grad`. Read `transaction`, then `ledger`.
+- `drivers`: when and where it runs. Read `work`, `requests`, `blocking`, then `scheduler`.
 """

@@ -1,17 +1,47 @@
-"""The engine's process-wide limits."""
+"""The engine's process-wide limits, and the way that users change them."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+
+
+def _usable_cores() -> int:
+    """In a container or under `taskset`, that is fewer than the machine has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 2
 
 
 @dataclass
 class Settings:
-    workers: int = max(2, min(8, os.cpu_count() or 2))
+    workers: int = max(2, min(8, _usable_cores()))
     max_depth: int = 100_000
     max_held_bytes: int = 256 * 2**20
 
 
 SETTINGS = Settings()
+AFTER_CHANGE: list[Callable[[], object]] = []
+
+
+def configure(
+    *, workers: int | None = None, max_depth: int | None = None, max_held_bytes: int | None = None
+) -> None:
+    """Change the engine's limits, for the whole process. It is safe while calls are open.
+
+    Args:
+        workers: Threads that run heavy work; 0 runs everything inline. The default is one for each
+            core that the process may use, from 2 to 8. It never changes a gradient.
+        max_depth: How deep calls may nest before one raises `RecursionError` (100,000).
+        max_held_bytes: How much gradient may be held back so that it is summed in the order in
+            which calls started (256 MiB).
+    """
+    given = {"workers": workers, "max_depth": max_depth, "max_held_bytes": max_held_bytes}
+    changes = {name: value for name, value in given.items() if value is not None}
+    for name, value in changes.items():
+        check_count(name, value)
+    vars(SETTINGS).update(changes)
+    for notify in AFTER_CHANGE:
+        notify()
 
 
 def check_count(name: str, value: object) -> None:

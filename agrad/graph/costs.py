@@ -5,6 +5,7 @@ every run. `python -m examples.benchmarks.costs` compares them with measured tim
 """
 
 NODE = 2_500  # the engine's and NumPy's overhead for one node on tiny arrays
+OP = 6_000  # the same for one forward op under `compute`, which takes no fast path
 PLAN_STEP = 400  # entering or leaving one node in the planning walk
 USER_CODE = 20_000  # a hook or a Function.backward, whose real cost nobody can know
 ELEMENT = 1.0  # one cheap pass over one element, allocation included
@@ -13,4 +14,5 @@ FLOP = 0.012  # one float32 operation in a large BLAS product; float64 takes twi
 HEAVY = 200_000  # from here a node goes to the pool: about the price of the round trip
 LONG = 4_000_000  # from here a job may not take the workers that are kept for short ones
 SLICE = 500_000  # how much light work runs before the loop turns
+LEAD = 2 * SLICE  # how much nested work runs ahead of other top-level calls
 PATIENCE = 4  # a job is due after this many times its cost, so that it has nearly always ended

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -24,7 +24,19 @@ class Piece(NamedTuple):
 
 
 class Runner(Protocol):
-    """What `compute` puts in the task's mode. Each method backs the function of its name below."""
+    """What `compute` puts in the task's mode. Its `run...` methods back the functions below."""
+
+    def is_running(self) -> bool:
+        """Whether the code that asks is the computed function's, on its own stack."""
+
+    def can_give_way(self) -> bool:
+        """Whether, moreover, it is safe to let other tasks run now."""
+
+    def wait(self, awaitable: Awaitable[T]) -> T:
+        """Have the caller's task await this. Only if `can_give_way()`."""
+
+    def spend(self, cost: float) -> None:
+        """Count light work that is about to run, after giving way if the slice is used up."""
 
     def run(self, name: str, cost: float, function: Callable[..., T], args: Sequence[Any]) -> T: ...
 

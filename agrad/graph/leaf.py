@@ -17,12 +17,11 @@ from numpy.typing import NDArray
 from agrad.forks import GRAPH_LOCK
 from agrad.graph import costs
 from agrad.graph.node import Extras, Node, Rules
+from agrad.graph.order import OrderKey, top_level_key
 from agrad.graph.value import plain
 from agrad.modes import QUIET
 
-Key = tuple[int, ...]  # a part's place in the sum; it begins with the ticket
-
-_RETURNED: Key = (-1,)  # of a gradient that was taken out and put back: before every ticket
+_RETURNED = top_level_key(-1)  # of a gradient that was taken out and put back: before every ticket
 _LEAF = Rules("leaf")
 _key_of = itemgetter(0)
 
@@ -47,7 +46,7 @@ def _sum(terms: Sequence[Any]) -> Any:
     return QUIET.copy().run(add_in_order, terms)
 
 
-class Forecast(NamedTuple):
+class Precomputed(NamedTuple):
     """What a leaf's gradient will be after a commit, unless something else changes it before."""
 
     epoch: int
@@ -98,9 +97,9 @@ class Leaf(Node):
         self.value = value  # the tensor's current array
         self.installed_writes = 0
         self.pending_writes: set[object] = set()
-        self.aside: dict[object, list[tuple[Key, Any]]] = {}
+        self.aside: dict[object, list[tuple[OrderKey, Any]]] = {}
         self.after_commit: dict[object, Callable[[], Any]] = {}
-        self.parts: list[tuple[Key, Any]] = []
+        self.parts: list[tuple[OrderKey, Any]] = []
         self.watched = False  # whether the ledger will come back to fold the parts
         self._base: Any = None
         self._known: tuple[int, Any] = (0, None)  # the sum of the base and so many parts
@@ -133,7 +132,7 @@ class Leaf(Node):
     def empty(self) -> bool:
         return self._base is None and not self.parts
 
-    def add(self, key: Key, part: Any, forecast: Forecast | None = None) -> None:
+    def add(self, key: OrderKey, part: Any, precomputed: Precomputed | None = None) -> None:
         """Take one call's gradient. The caller holds the lock."""
         parts = self.parts
         if parts and key < parts[-1][0]:
@@ -141,20 +140,20 @@ class Leaf(Node):
             bisect.insort(parts, (key, part), key=_key_of)
             return
         parts.append((key, part))
-        if forecast is not None and forecast[:2] == (self._epoch, len(parts) - 1):
-            self._known = (len(parts), forecast.total)
+        if precomputed is not None and precomputed[:2] == (self._epoch, len(parts) - 1):
+            self._known = (len(parts), precomputed.total)
 
-    def withdraw(self, key: Key) -> None:
+    def withdraw(self, key: OrderKey) -> None:
         """Undo `add`. The caller has held the lock since then."""
         self.parts = [part for part in self.parts if part[0] != key]
         self._forget_sums()
 
-    def forecast(self, part: Any) -> Forecast:
+    def precompute(self, part: Any) -> Precomputed:
         """Do ahead of time the sum that adding a last part will need."""
         with GRAPH_LOCK:
             epoch, count = self._epoch, len(self.parts)
             terms = self._terms(count)
-        return Forecast(epoch, count, _sum([*terms, part]))
+        return Precomputed(epoch, count, _sum([*terms, part]))
 
     def read(self) -> Any:
         """The gradient as it stands, or None. Reading does not fix the order of the parts."""
@@ -169,10 +168,10 @@ class Leaf(Node):
                 self._known = (count, total)
         return total
 
-    def settle(self, horizon: float) -> bool:
+    def fold_without_sum(self, horizon: float) -> bool:
         """Fold, if that takes no sum, as after most calls. The caller holds the lock."""
         parts = self.parts
-        if len(parts) == 1 and self._base is None is self._loan and parts[0][0][0] < horizon:
+        if len(parts) == 1 and self._base is None is self._loan and parts[0][0].ticket < horizon:
             self._restart(parts[0][1], [])
             return True
         return False
@@ -268,7 +267,7 @@ class Leaf(Node):
         for owner in list(self.aside):
             self.put_back(owner)
 
-    def _merge(self, parts: list[tuple[Key, Any]]) -> None:
+    def _merge(self, parts: list[tuple[OrderKey, Any]]) -> None:
         base, parts = self._base, sorted(parts + self.parts, key=_key_of)
         if base is None and parts and parts[0][0] == _RETURNED:
             base = parts.pop(0)[1]
@@ -293,7 +292,7 @@ class Leaf(Node):
             terms.append(part)
         return terms
 
-    def _restart(self, base: Any, parts: list[tuple[Key, Any]]) -> None:
+    def _restart(self, base: Any, parts: list[tuple[OrderKey, Any]]) -> None:
         # No call between these stores, so no KeyboardInterrupt either.
         self._base, self.parts, self._known = base, parts, (0, None)
         self._epoch += 1

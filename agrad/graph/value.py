@@ -12,6 +12,7 @@ from agrad.graph.node import Node, Rules
 from agrad.modes import MODE
 
 if TYPE_CHECKING:
+    from agrad.graph.leaf import Leaf
     from agrad.tensors.core import Tensor
 
 # How the lower layers spell Tensor in a signature. They never import it.
@@ -29,6 +30,10 @@ class Value:
     _array: NDArray[Any]
     _node: Node | None  # None if it requires no grad
     _view: object  # see graph/views.py. Usually unset, which saves every op a store
+
+    def _retained_leaf(self) -> Leaf:
+        """Where this tensor's `.grad` is kept, from now on if it is a computed one."""
+        raise NotImplementedError
 
 
 def wrap(array: Any, node: Node | None = None) -> Result:

@@ -54,10 +54,7 @@ class ConstantOp(Op):
     def compute(self, inputs: Sequence[Any]) -> tuple[Any, None]:
         if self.from_task is not None:
             inputs = [*inputs, self.from_task()]
-        runner = MODE.get().runner
-        if runner is None:
-            return self._run_forward(inputs), None
-        return runner.run(self.name, self.forward_cost(inputs), self.forward, inputs), None
+        return self._run_forward(inputs), None
 
     def finish(
         self,

@@ -116,11 +116,7 @@ class Op:
 
     def compute(self, inputs: Sequence[Any]) -> tuple[Any, Any]:
         """The output, as an array or a tuple of them, and the stash."""
-        runner = MODE.get().runner
-        if runner is None:
-            out = self._run_forward(inputs)
-        else:
-            out = runner.run(self.name, self.forward_cost(inputs), self.forward, inputs)
+        out = self._run_forward(inputs)
         stash = None
         if self.has_stash:
             out, stash = out
@@ -195,6 +191,8 @@ class Op:
         return [operands, *settings] if self.variadic else [*operands, *settings], any_tensor
 
     def _run_forward(self, inputs: Sequence[Any]) -> Any:
+        if (runner := MODE.get().runner) is not None:
+            return runner.run(self.name, self.forward_cost(inputs), self.forward, inputs)
         if self.elementwise:
             return self.forward(*inputs)
         with fence():

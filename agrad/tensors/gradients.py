@@ -181,6 +181,10 @@ class Gradients(Value):
         if type(node) is not Version and not (leaf := self._ensure_leaf()).retaining:
             leaf.retain_at(node)
 
+    def _retained_leaf(self) -> Leaf:
+        self.retain_grad()
+        return self._ensure_leaf()
+
     def _accumulator(self) -> Leaf | None:
         node = self._node
         return node.leaf if type(node) is Version else getattr(self, "_leaf", None)

@@ -8,6 +8,7 @@ from hypothesis import Phase, given, seed, settings
 from agrad.engine.backward.flow import Flow
 from agrad.engine.drivers.scheduler import Scheduler
 from agrad.graph.leaf import Leaf
+from agrad.graph.order import top_level_key
 from tests.stress.programs import check, programs
 from tests.stress.sizes import PROGRAMS
 
@@ -60,15 +61,15 @@ def caught(match):
 def test_summing_gradients_as_they_arrive_is_caught(monkeypatch):
     deliver, given = Flow.deliver, {}
 
-    def by_arrival(self, position, turn, part):
-        turns = given.setdefault(self, {})
-        turn = turns.setdefault(position, self.plan.awaited[position])
-        turns[position] -= 1
-        deliver(self, position, turn, part)
+    def by_arrival(self, position, number, part):
+        numbers = given.setdefault(self, {})
+        number = numbers.setdefault(position, self.plan.next_edge[position])
+        numbers[position] -= 1
+        deliver(self, position, number, part)
 
-    def end_sum(self, position, last_turn, total):
-        self._grads[position], self.plan.awaited[position] = None, last_turn
-        deliver(self, position, last_turn, total)
+    def end_sum(self, position, last_number, total):
+        self._grads[position], self.plan.next_edge[position] = None, last_number
+        deliver(self, position, last_number, total)
 
     monkeypatch.setattr(Flow, "deliver", by_arrival)
     monkeypatch.setattr(Flow, "end_sum", end_sum)
@@ -77,7 +78,11 @@ def test_summing_gradients_as_they_arrive_is_caught(monkeypatch):
 
 def test_adding_parts_in_order_of_commit_is_caught(monkeypatch):
     add, arrivals = Leaf.add, itertools.count()
-    monkeypatch.setattr(Leaf, "add", lambda self, key, *rest: add(self, (0, next(arrivals)), *rest))
+    monkeypatch.setattr(
+        Leaf,
+        "add",
+        lambda self, key, *rest: add(self, top_level_key(0)._replace(child=next(arrivals)), *rest),
+    )
     caught("the bits of .grad differ")
 
 

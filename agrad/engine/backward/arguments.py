@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from agrad.engine.backward.call import Call
+from agrad.engine.backward.call import Call, Options
 from agrad.engine.backward.gradients import accept
 from agrad.engine.settings import check_count
+from agrad.graph.interpreter import unrepeatable
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
 from agrad.graph.scalars import as_buffer
@@ -27,22 +28,17 @@ def backward_call(
     max_staleness: int | None,
 ) -> Call:
     nodes, seeds = _roots_and_seeds(roots, gradients, create_graph, max_staleness)
-    wanted: dict[Node, Leaf] | None = None
+    destinations: dict[Node, Leaf] | None = None
     if inputs is not None:
         tensors = _tensors(inputs, "inputs")
-        wanted = {}
-        for tensor, node in zip(tensors, _input_nodes(tensors), strict=True):
-            tensor.retain_grad()
-            wanted[node] = tensor._accumulator()
-    return Call(
-        nodes,
-        seeds,
-        wanted,
-        accumulate=True,
-        retain_graph=create_graph if retain_graph is None else retain_graph,
-        create_graph=create_graph,
-        max_staleness=max_staleness,
-    )
+        destinations = {
+            node: tensor._retained_leaf()
+            for tensor, node in zip(tensors, _input_nodes(tensors), strict=True)
+        }
+    unrepeatable("writes .grad")
+    retain_graph = create_graph if retain_graph is None else retain_graph
+    options = Options(retain_graph, create_graph, max_staleness, True, destinations)
+    return Call(nodes, seeds, destinations, options)
 
 
 def grad_call(
@@ -56,20 +52,14 @@ def grad_call(
 ) -> tuple[Call, list[Node]]:
     nodes, seeds = _roots_and_seeds(outputs, gradients, create_graph, max_staleness)
     wanted = _input_nodes(_tensors(inputs, "inputs"))
-    call = Call(
-        nodes,
-        seeds,
-        set(wanted),
-        retain_graph=create_graph if retain_graph is None else retain_graph,
-        create_graph=create_graph,
-        required=() if allow_unused else wanted,
-        max_staleness=max_staleness,
-    )
-    return call, wanted
+    retain_graph = create_graph if retain_graph is None else retain_graph
+    required = () if allow_unused else wanted
+    options = Options(retain_graph, create_graph, max_staleness, False, None, required)
+    return Call(nodes, seeds, set(wanted), options), wanted
 
 
 def grad_results(call: Call, wanted: list[Node], allow_unused: bool) -> tuple[Any, ...]:
-    results, call.results = call.results, {}
+    results = call.take_results()
 
     def result(node: Node) -> Result | None:
         if node not in results and allow_unused:
@@ -81,7 +71,7 @@ def grad_results(call: Call, wanted: list[Node], allow_unused: bool) -> tuple[An
     return tuple(map(result, wanted))
 
 
-def _tensors(given: Any, name: str) -> list[Any]:
+def _tensors(given: Any, name: str) -> list[Value]:
     several = isinstance(given, Iterable) and not isinstance(given, Value | np.ndarray | str)
     tensors = list(given) if several else [given]
     if not tensors:
@@ -117,7 +107,7 @@ def _roots_and_seeds(
     if max_staleness is not None:
         check_count("max_staleness", max_staleness)
     if isinstance(roots, Value):
-        tensors = [roots]
+        tensors: list[Value] = [roots]
         # PyTorch lets one root's gradient come in a list of its own.
         listed = isinstance(gradients, list | tuple) and len(gradients) == 1
         if listed and (

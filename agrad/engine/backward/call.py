@@ -2,164 +2,119 @@
 
 from __future__ import annotations
 
-import contextvars
 import inspect
 import random
-import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
-from types import FrameType
-from typing import Any, cast
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import Context
+from typing import Any, NamedTuple, cast
 
 from agrad import forks
+from agrad.engine.backward.contexts import RUNNING, Contexts
 from agrad.engine.backward.flow import Flow
 from agrad.engine.backward.plan import UNNEEDED, Plan
-from agrad.engine.backward.visit import AFTER_COMMIT, RUNNING, Visit, run_large_sum, run_node
-from agrad.engine.commit import ledger, transaction
-from agrad.engine.drivers.requests import Await, Kernel, Nested, Request, Steps, UserCode
-from agrad.engine.instruments import Instrument
-from agrad.engine.settings import SETTINGS
-from agrad.errors import NestingError
+from agrad.engine.backward.visit import Steps, Visit, run_large_sum, run_node
+from agrad.engine.commit import ledger
+from agrad.engine.commit.transaction import Transaction
+from agrad.engine.drivers.requests import Await, Kernel, Nested, Request, UserCode
+from agrad.engine.drivers.work import Status, Work
 from agrad.graph import costs
-from agrad.graph.leaf import Forecast, Key, Leaf
+from agrad.graph.leaf import Leaf
 from agrad.graph.node import Node
-from agrad.modes import MODE, QUIET
+from agrad.graph.order import AFTER_COMMIT
+from agrad.graph.value import concrete
 
 # Requests that one call may have in the pool. Enough to keep workers busy, and few enough that
 # sibling checkpoints are not all replayed, and held in memory, at once.
 _MAX_KERNELS = 4
 
 
-class Call:
-    """All the state of one call.
+class Options(NamedTuple):
+    """What the caller asked for.
 
-    A driver calls `start`, then `advance` while the call is `ready`. After each, it serves
-    `request` if there is one, and gives the answer to `resume`. Once the call is `finished` it
-    commits, and `close` ends it whatever happened. Nothing before the commit is visible outside.
+    Attributes:
+        accumulate: Add the gradients to `.grad`, rather than leave them in `Call.results`.
+        destinations: With `accumulate` and inputs, the leaf to add to for each input.
+        required: Inputs that must turn out to be used.
+    """
+
+    retain_graph: bool
+    create_graph: bool
+    max_staleness: int | None = None
+    accumulate: bool = False
+    destinations: Mapping[Node, Leaf] | None = None
+    required: Sequence[Node] = ()
+
+
+class Call(Work):
+    """Takes gradients through a graph: first its `Plan`, then its `Flow`.
+
+    What it finds stays in its `transaction`, and nothing is visible outside until `commit`.
 
     Note [Interrupts]. Ctrl-C can land between any two lines, and must not leave a call in the
     ledger. So `start` runs inside the driver's `try`, and a `close` that was cut short is repeated.
     """
 
     __slots__ = (
-        "__weakref__", "_context", "_flow", "_kernel_context", "_kernels", "_mode", "_owner",
-        "_plan", "_required", "_resumable", "_retain_graph", "_seeds", "_used", "accumulate",
-        "callbacks", "committed", "create_graph", "depth", "error", "forecasts", "frame",
-        "gradients", "inputs", "instruments", "key", "max_staleness", "number", "oldest", "open",
-        "origin", "parent", "path", "progress", "queued", "request", "results", "running",
-        "shuffle", "task", "thread", "waiting",
+        "_flow", "_kernels", "_plan", "_request", "_resumable", "_seeds", "_used", "contexts",
+        "is_inner", "options", "path", "results", "transaction",
     )  # fmt: skip
+
+    waiting: dict[Request, Visit]
 
     def __init__(
         self,
         roots: Sequence[Node],
         seeds: Sequence[Any],
-        inputs: Collection[Node] | None = None,
-        *,
-        accumulate: bool = False,
-        retain_graph: bool = False,
-        create_graph: bool = False,
-        required: Sequence[Node] = (),
-        max_staleness: int | None = None,
+        inputs: Collection[Node] | None,
+        options: Options,
         host: Visit | None = None,
     ) -> None:
-        """With `accumulate`, any `inputs` are a dict that gives the leaf to add to for each.
+        """`seeds` are the gradients of the `roots`. With no `inputs`, it goes to every leaf.
 
-        With `host`, this is an inner call: part of that visit's call, stopping at `inputs`.
+        With `host`, this is an *inner call*, such as the inside of a checkpoint: it is part of that
+        visit's transaction, and stops at `inputs`.
         """
-        self.inputs = inputs
-        self.accumulate = accumulate
-        self.create_graph = create_graph
-        self.max_staleness = max_staleness
-        self._retain_graph = retain_graph
-        self._required = required  # inputs that must turn out to be used
-        self._seeds = seeds
-        self._owner = None if host is None else host.call.owner
+        outer = None if host is None else host.call
+        self.options = options
+        self.is_inner = outer is not None
         self.path: tuple[int, ...] = () if host is None else host.path
+        retains = options.accumulate and inputs is None
+        self.transaction: Transaction = (
+            Transaction(options.max_staleness, retains) if outer is None else outer.transaction
+        )
+        self.contexts: Contexts = Contexts(
+            options.create_graph, None if outer is None else outer.contexts
+        )
+        mode = self.contexts.mode
+        self.instruments = mode.instruments
+        self.shuffle = mode.shuffle and random.Random(mode.shuffle.random())
+        self.place = ledger.Place()
+        self.status = Status(roots[0].extras.origin if roots[0].extras else None)
 
-        self.number = -1  # until it starts
-        self.parent: int | None = None
-        self.depth = 0
-        self.open = True
-        self.committed = False
-        self.error: BaseException | None = None
-        self.request: Request | None = None  # made, and not yet served
-        self.waiting: dict[Request, None] = {}  # not yet answered
         self.results: dict[Node, Any] = {}
-        self.gradients: list[tuple[Leaf, Any]] = []  # to be committed
-        self.forecasts: dict[Leaf, Forecast] = {}
-        self.queued: list[tuple[tuple[int, ...], UserCode]] = []  # callbacks, before the commit
-        self.callbacks: deque[UserCode] = deque()  # what is left to run after it
-        self.oldest: dict[Leaf, int] = {}
-        self.progress = 0  # goes up whenever the call moves
-        self.running: UserCode | None = None
-        self.thread = threading.get_ident()
-        self.task: Any = None  # the caller's, under the scheduler
-        self.frame: FrameType | None = None  # the caller's, under the blocking driver
-        self.origin = roots[0].extras.origin if roots[0].extras else None
-        self._plan: Plan | None = Plan(roots, inputs, stop_at_inputs=host is not None)
+        self.waiting = {}
+        self._seeds = seeds
+        self._plan: Plan | None = Plan(roots, inputs, stop_at_inputs=self.is_inner)
         self._flow: Flow | None = None
-        self._resumable: deque[tuple[Visit, Any]] = deque()
-        self._kernels = 0
-        self._used = 0.0
-
-        self._enter_context(host)
+        self._request: Request | None = None  # made, and not yet served
+        self._resumable: deque[tuple[Visit, Any]] = deque()  # visits, each with its answer
+        self._kernels = 0  # in the pool
+        self._used = 0.0  # of this slice's budget
 
     def start(self, host: Visit | None = None) -> None:
         """Enter the ledger, unless that is done."""
-        if self.number < 0:
-            self._take_place(host or RUNNING.get())
-            for instrument in self.instruments:
-                instrument.opened(self)
-
-    def _enter_context(self, host: Visit | None) -> None:
-        self._context: contextvars.Context = (
-            contextvars.copy_context() if host is None else host.call._context
-        )
-        mode = MODE.get() if host is None else host.call._mode
-        self.instruments: tuple[Instrument, ...] = mode.instruments
-        self._mode: Any = mode.with_grad(self.create_graph)  # for user code and for rules
-        self.shuffle: random.Random | None = mode.shuffle and random.Random(mode.shuffle.random())
-        self._kernel_context = QUIET.copy()
-        if self.create_graph:
-            self._kernel_context.run(MODE.set, self._mode)
-
-    def _take_place(self, under: Visit | None) -> None:
-        """Get a depth, a number, and the key by which this call's parts are summed."""
-        self.key: Key
-        if under is None or not under.call.owner.open:
-            ledger.enter(self, top_level=True)
-            self.key = (self.number, 1)
-            return
-        outer = under.call
-        self.parent, self.depth = outer.number, outer.depth + 1
-        if self.depth > SETTINGS.max_depth:
-            raise NestingError(
-                f"calls are nested more than {SETTINGS.max_depth} deep, under `{under.name}`. Does "
-                "a hook or a Function.backward start a call that reaches it again? If this depth "
-                "is meant, raise ag.configure(max_depth=...)."
-            )
-        under.children += 1
-        # Before the top-level call's own part, or after it if started after its commit. Hashing
-        # the outer key (integers, so the same in every process) keeps the size constant.
-        phase = outer.key[1] if outer.depth else 2 * (under.position == AFTER_COMMIT)
-        place = (hash(outer.key[1:]), -under.position, under.children)
-        self.key = (outer.key[0], phase, -self.depth, *place)
-        ledger.enter(self, top_level=False)
+        if self.place.number < 0:
+            enter_ledger(self, host)
 
     @property
-    def owner(self) -> Call:
-        """The call whose transaction this one is part of: itself, unless it is an inner call."""
-        return self._owner or self
-
-    @property
-    def planning(self) -> bool:
-        return self._plan is not None
+    def open(self) -> bool:
+        """Whether its transaction is still under way, in this process."""
+        return self.transaction.open and (self.is_inner or ledger.is_open(self.place))
 
     @property
     def ready(self) -> bool:
-        """Whether `advance` has something to do."""
         if self._plan is not None or self._resumable:
             return True
         flow = self._flow
@@ -173,74 +128,65 @@ class Call:
     def finished(self) -> bool:
         return not (self._plan or self._flow or self._resumable or self.waiting)
 
+    @property
+    def failed(self) -> bool:
+        return self.transaction.error is not None
+
+    @property
+    def request(self) -> Request | None:
+        """What `take_request` would give."""
+        return self._request
+
+    def take_request(self) -> Request | None:
+        request, self._request = self._request, None
+        return request
+
     def advance(self, budget: float) -> float:
-        """Work until the budget is used or there is a request. Returns the cost, never raises."""
         self._used = 0.0
-        self.progress += 1
+        self.status.progress += 1
         try:
-            self._kernel_context.run(self._advance, budget)
+            self.contexts.for_rules.run(self._advance, budget)
         except BaseException as error:
             self.fail(error)
         return self._used
 
     def resume(self, request: Request, answer: Any) -> None:
-        if self.open:
+        if (visit := self.waiting.get(request)) is not None:  # else the call was closed
             request.release()
-            del self.waiting[request]
+            del self.waiting[request]  # only now: see Note [Interrupts]
             self._kernels -= isinstance(request, Kernel)
-            self._resumable.append((request.visit, answer))
+            self._resumable.append((visit, answer))
 
     def fail(self, error: BaseException) -> None:
-        """Note the first error. The driver then stops the owner and raises it to the caller."""
-        owner = self.owner
-        if owner.open and owner.error is None:
-            owner.error = error
+        self.transaction.fail(error)
 
-    def raise_if_failed(self) -> None:
-        if self.error is not None:
-            try:
-                raise self.error
-            finally:
-                self.error = None  # its traceback holds this call
+    def commit(self) -> None:
+        """Once it has finished: write `.grad`. It is then ready again, if callbacks follow."""
+        self.transaction.commit(self.place)
+        if self.transaction.callbacks:
+            self._begin(AFTER_COMMIT, "callbacks", self._run_callbacks)
 
-    def retain(self, leaf: Leaf, grad: Any) -> None:
-        """Add the gradient of a tensor that retains it to what this call will commit."""
-        if self.accumulate and self.inputs is None:
-            self.gradients.append((leaf, grad))
-
-    def queue(self, source: Visit, callback: UserCode) -> None:
-        if self.committed:
-            self.callbacks.append(callback)
-        else:
-            self.queued.append((source.path, callback))
-
-    def set_for_user_code(self, variable: contextvars.ContextVar[Any], value: Any) -> None:
-        self._context.run(variable.set, value)
-
-    def callers_context(self) -> contextvars.Context:
-        return self._context.copy()
-
-    def begin_callbacks(self) -> None:
-        """After the commit: make the call ready again, to run what waits in `callbacks`."""
-        self._begin(AFTER_COMMIT, "callbacks", lambda visit: self._run_callbacks())
+    def take_results(self) -> dict[Node, Any]:
+        results, self.results = self.results, {}
+        return results
 
     def close(self) -> None:
-        """End the call and let go of all that it holds. See Note [Interrupts]."""
-        self.open = False
+        """See Note [Interrupts]."""
         self._free_spent()
         if self.waiting:
-            for request in self.waiting.copy():
+            for request, visit in self.waiting.copy().items():
                 request.release()
-                request.visit.steps = cast(Steps, None)  # the generator refers to its visit
-        committed = [leaf for leaf, _ in self.gradients] if self.committed else []
-        on_loop = self.task is not None
-        self._plan = self._flow = self.request = self.task = self.frame = self.inputs = None
-        self.waiting, self.gradients, self.forecasts, self.oldest = {}, [], {}, {}
-        self._seeds, self._required, self.queued = (), (), []
-        self._context = QUIET
+                visit.abandon()
+        committed = [] if self.is_inner else self.transaction.close()
+        status = self.status
+        on_loop = status.task is not None
+        self._plan = self._flow = self._request = status.task = status.frame = None
+        self.waiting, self._seeds = {}, ()
         self._resumable.clear()
-        self.callbacks.clear()
-        ledger.leave(self, committed, on_loop)
+        self.contexts.release()
+        if self.options.required or self.options.destinations:  # a hook's task may outlive the call
+            self.options = Options(self.options.retain_graph, self.options.create_graph)
+        ledger.leave(self.place, committed, on_loop)
 
     def _advance(self, budget: float) -> None:
         if self._plan is not None:
@@ -248,15 +194,15 @@ class Call:
             if not self._plan.complete:
                 return
             self._begin_flow(self._plan)
-        tight = not self.instruments and self.shuffle is None
-        while self.request is None and self._used < budget and self.ready:
+        tight = not (self.instruments or self.shuffle or self.contexts.tracing)
+        while self._request is None and self._used < budget and self.ready:
             flow = self._flow
             if self._resumable:
                 self._step(*self._resumable.popleft())
             elif flow is None:
                 break
             elif flow.large_sums:
-                self._begin_sum(flow, flow.large_sums.pop())
+                self._begin(flow.large_sums.pop(), "sum of gradients", run_large_sum, flow)
             elif not flow.ready:
                 self._collect(flow)
             else:
@@ -272,102 +218,105 @@ class Call:
             self._flow.trim()
 
     def _begin_flow(self, plan: Plan) -> None:
-        ledger.planned(self)
-        reached = set(plan.wanted.values()) if self._required else ()
-        for index, node in enumerate(self._required):
+        ledger.planned(self.place)
+        required = self.options.required
+        reached = set(plan.wanted.values()) if required else ()
+        for index, node in enumerate(required):
             if node not in reached:
                 raise RuntimeError(
                     f"input {index} was not used to compute the outputs, so it has no gradient. "
                     "Pass allow_unused=True to get None for it."
                 )
-        self.oldest = plan.oldest
-        transaction.refuse_stale(self)
-        self._plan, self._flow = None, Flow(plan, self.create_graph)
-        for (position, turn), seed in zip(plan.connect_roots(), self._seeds, strict=True):
+        if not self.is_inner:
+            self.transaction.depend_on(plan.versions)
+        self._plan, self._flow = None, Flow(plan, self.options.create_graph)
+        for (position, number), seed in zip(plan.connect_roots(), self._seeds, strict=True):
             if position != UNNEEDED:
-                self._flow.deliver(position, turn, seed)
+                self._flow.deliver(position, number, seed)
         self._seeds = ()
 
-    def _begin(self, position: int, name: str, steps: Callable[[Visit], Steps]) -> None:
-        visit = Visit(self, position, name)
-        visit.steps = steps(visit)
-        self._resumable.append((visit, None))
+    def _begin(self, position: int, name: str, steps: Callable[..., Steps], *args: Any) -> None:
+        self._resumable.append((Visit(self, position, name, steps, args), None))
 
     def _begin_node(self, flow: Flow) -> None:
         position, node, grad, saved = flow.take(self.shuffle)
-        if grad is None or saved is None:
+        if grad is None or saved is None:  # no rule will run, so no request will count its cost
             self._used += costs.NODE
-        visit = Visit(self, position, node.op.name)
-        visit.steps = run_node(visit, flow, node, grad, saved)
-        del grad, saved
+        visit = Visit(self, position, node.op.name, run_node, (flow, node, grad, saved))
+        del grad, saved  # so that the visit can free them
         self._step(visit, None)
-
-    def _begin_sum(self, flow: Flow, position: int) -> None:
-        self._begin(position, "sum of gradients", lambda visit: run_large_sum(flow, position))
 
     def _collect(self, flow: Flow) -> None:
         self._free_spent()
         self._flow = None
-        if not self.accumulate:
+        if not self.options.accumulate:
             self.results = flow.results
             return
+        destinations = self.options.destinations
         for node in reversed(flow.plan.wanted.values()):  # plan order, for the hooks' sake
             if node in flow.results:
-                leaf = self.inputs[node] if isinstance(self.inputs, dict) else cast(Leaf, node)
-                self.gradients.append((leaf, flow.results[node]))
-        if (cost := transaction.cost_of_adding(self)) >= costs.HEAVY:
-            self._begin(0, "sum into .grad", lambda visit: transaction.forecast(self, cost))
+                leaf = cast(Leaf, node) if destinations is None else destinations[node]
+                self.accumulate(leaf, flow.results[node])
+        if (kernel := self.transaction.large_sums()) is not None:
+            self._begin(0, "sum into .grad", self._precompute, kernel)
 
-    def _run_callbacks(self) -> Steps:
-        while self.callbacks:
-            yield self.callbacks.popleft()
+    def accumulate(self, leaf: Leaf, grad: Any) -> None:
+        """Have the commit add this gradient to a leaf."""
+        if self.contexts.tracing:
+            array = concrete(grad, "writes .grad")
+            grad = grad if self.options.create_graph else array
+        self.transaction.add(leaf, grad)
+
+    def _precompute(self, visit: Visit, kernel: Kernel) -> Steps:
+        self.transaction.use_sums((yield kernel))
+
+    def _run_callbacks(self, visit: Visit) -> Steps:
+        while self.transaction.callbacks:
+            yield self.transaction.callbacks.popleft()
 
     def _step(self, visit: Visit, answer: Any) -> None:
-        """Run a visit until it ends or has to wait."""
+        """Run a visit until it ends or has to wait. What it needs is done here if it is quick."""
         request: Request
         while True:
             try:
-                wish = visit.steps.send(answer)
+                need = visit.steps.send(answer)
             except StopIteration:
                 return
-            if isinstance(wish, UserCode):
-                context = self._context.copy()
-                answer = self._run_user_code(visit, wish, context)
+            if isinstance(need, UserCode):
+                context = self.contexts.for_user_code(visit)
+                answer = self._run_user_code(visit, need, context)
                 if not inspect.isawaitable(answer):
                     continue
-                request = Await(wish, answer, context)
-            elif isinstance(wish, Kernel):
-                wish.visit, wish.context = visit, self._kernel_context.copy()
-                if wish.cost < costs.HEAVY:
-                    self._used += wish.cost
-                    answer = wish.run()
+                request = Await(need, answer, context)
+            elif isinstance(need, Kernel):
+                need.prepare(visit.name, self.contexts.for_rules.copy(), visit.span)
+                if need.cost < costs.HEAVY or self.contexts.tracing:
+                    self._used += need.cost
+                    answer = need.run_unfenced() if self.contexts.tracing else need.run()
                     continue
                 self._kernels += 1
-                request = wish
+                request = need
             else:
-                request = wish
+                request = need
             self._used += costs.NODE
-            request.visit = visit
-            self.waiting[request] = None
-            self.request = request
+            self.waiting[request] = visit
+            self._request = request
             if isinstance(request, Nested):
                 request.call.start(visit)
             return
 
-    def _run_user_code(self, visit: Visit, code: UserCode, context: contextvars.Context) -> Any:
+    def _run_user_code(self, visit: Visit, code: UserCode, context: Context) -> Any:
         # Outside the visit's generator, which would turn a StopIteration into something else.
-        context.run(RUNNING.set, visit)
-        context.run(MODE.set, self._mode)
         self._used += costs.USER_CODE
-        self.running, start = code, time.perf_counter()
+        self.status.running, start = code, time.perf_counter()
         try:
             answer = context.run(code.function, *code.args)
         except BaseException as error:
             code.annotate(error)
-            del visit.steps
+            visit.abandon()
             raise
         finally:
-            self.running = None
+            self.status.running = None
         for instrument in self.instruments:
             instrument.ran_user_code(self, code, start, time.perf_counter())
         return answer
@@ -375,16 +324,20 @@ class Call:
     def _free_spent(self) -> None:
         flow = self._flow
         if flow is not None and flow.spent:
-            spent, flow.spent = flow.spent, []
-            if not self._retain_graph:
-                ledger.free(self, spent)
+            spent = flow.take_spent()
+            if self.options.retain_graph:
+                return
+            if self.is_inner:  # no other call can reach its nodes
+                ledger.drop_saved(spent)
+            else:
+                ledger.free(self.place, spent)
 
 
-def _leave_user_code() -> None:
-    """A child forked inside a hook is not inside it any more: that call does not exist there."""
-    if RUNNING.get() is not None:
-        RUNNING.set(None)
-        MODE.set(MODE.get().with_grad(True))
-
-
-forks.in_child(_leave_user_code)
+def enter_ledger(work: Work, host: Visit | None = None) -> None:
+    """Start work. It is nested if a hook or a `Function` of an open call is running."""
+    under = host or RUNNING.get()
+    if under is not None and under.call.open:
+        work.place.nest_under(under.call.place, under.name, under.position, under.count_child())
+    ledger.enter(work, is_call=isinstance(work, Call))
+    for instrument in work.instruments:
+        instrument.opened(work)

@@ -11,6 +11,8 @@ from agrad.engine.backward.gradients import conform
 from agrad.engine.backward.plan import UNNEEDED, Plan
 from agrad.graph import costs
 from agrad.graph.node import Node
+from agrad.graph.value import wrap
+from agrad.modes import MODE
 
 _LARGE = costs.HEAVY / costs.ELEMENT  # elements from which a sum is a job for the pool
 _TRIM_FROM = 4096  # rows
@@ -27,7 +29,7 @@ class Flow:
         self.spent: list[Node] = []  # nodes that have run and hold values that could be freed
         self._create_graph = create_graph
         self._grads = plan.grads
-        self._early: dict[tuple[int, int], Any] = {}  # by position and turn
+        self._early: dict[tuple[int, int], Any] = {}  # by position and edge number
 
     def run_light(self, budget: float) -> float:
         """Run ready nodes until the budget is used or the next is no light built-in op.
@@ -37,7 +39,7 @@ class Flow:
         """
         plan, ready, grads, spent = self.plan, self.ready, self._grads, self.spent
         nodes, pins, ends, wanted = plan.nodes, plan.saved, plan.ends, plan.wanted
-        targets, turns, awaited = plan.targets, plan.turns, plan.awaited
+        targets, edge_numbers, next_edge = plan.targets, plan.edge_numbers, plan.next_edge
         create_graph, early, heavy, used = self._create_graph, self._early, costs.HEAVY, 0.0
         position, handed = 0, None  # down a chain, a gradient skips the heap and its slot
         try:
@@ -74,18 +76,18 @@ class Flow:
                     part, parent = rule(grad, saved), nodes[target]
                     if part.shape != parent.shape or part.dtype is not parent.dtype:
                         part = conform(part, parent)
-                    turn, total = awaited[target], grads[target]
-                    if turn == 1 and total is None:
+                    number, total = next_edge[target], grads[target]
+                    if number == 1 and total is None:
                         if target == position - 1:
                             handed = part
                         else:
                             grads[target] = part
                             heappush(ready, -target)
-                    elif turn == turns[edge] > 1 and not early and part.size < _LARGE:
+                    elif number == edge_numbers[edge] > 1 and not early and part.size < _LARGE:
                         grads[target] = part if total is None else total + part
-                        awaited[target] = turn - 1
+                        next_edge[target] = number - 1
                     else:
-                        self.deliver(target, turns[edge], part)
+                        self.deliver(target, edge_numbers[edge], part)
                         if self.large_sums:
                             budget = 0
         except Exception as error:
@@ -105,6 +107,10 @@ class Flow:
         plan.nodes[position] = self._grads[position] = plan.saved[position] = None
         return taken
 
+    def take_spent(self) -> list[Node]:
+        spent, self.spent = self.spent, []
+        return spent
+
     def receivers(self, position: int, node: Node) -> list[Node | None]:
         """For each of a node's parents, the planned node that needs its gradient, if any."""
         end, plan = self.plan.ends[position], self.plan
@@ -115,16 +121,15 @@ class Flow:
         self, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
     ) -> list[Any]:
         """Compute a built-in op's gradients. It changes nothing, so any thread may run it."""
-        op = node.op
         try:
-            if self._create_graph and op.lift is not None:
-                saved = op.lift(node, saved)
-            return [
-                None if receiver is None else conform(rule(grad, saved), receiver)
-                for rule, receiver in zip(op.rules, receivers, strict=True)
-            ]
+            interpreter = MODE.get().interpreter
+            if interpreter is not None and interpreter.tracing:
+                return interpreter.apply_rules(node, grad, saved, receivers, _apply_to_tensors)
+            if self._create_graph and node.op.lift is not None:
+                saved = node.op.lift(node, saved)
+            return _apply(node, grad, saved, receivers)
         except Exception as error:
-            error.add_note(f"Raised in the backward of `{op.name}`.")
+            error.add_note(f"Raised in the backward of `{node.op.name}`.")
             raise
 
     def pass_on(self, position: int, parts: Sequence[Any]) -> None:
@@ -132,13 +137,13 @@ class Flow:
         plan = self.plan
         for edge, part in zip(range(plan.ends[position] - 1, -1, -1), parts, strict=False):
             if plan.targets[edge] != UNNEEDED:
-                self.deliver(plan.targets[edge], plan.turns[edge], part)
+                self.deliver(plan.targets[edge], plan.edge_numbers[edge], part)
 
-    def deliver(self, position: int, turn: int, part: Any) -> None:
-        """Add a part to a node's gradient, or keep it until its turn. See Note [Slot order]."""
-        awaited, early = self.plan.awaited, self._early
-        if turn != awaited[position]:
-            early[position, turn] = part
+    def deliver(self, position: int, number: int, part: Any) -> None:
+        """Add a part to a node's gradient, or keep it until it is next. See Note [Slot order]."""
+        next_edge, early = self.plan.next_edge, self._early
+        if number != next_edge[position]:
+            early[position, number] = part
             return
         total = self._grads[position]
         while True:
@@ -146,35 +151,58 @@ class Flow:
                 total = part
             elif part is not None:
                 if part.size >= _LARGE:
-                    early[position, turn] = part
+                    early[position, number] = part
                     self.large_sums.append(position)
                     break
                 total = total + part
-            turn -= 1
-            if not early or (position, turn) not in early:
+            number -= 1
+            if not early or (position, number) not in early:
                 break
-            part = early.pop((position, turn))
-        self._grads[position], awaited[position] = total, turn
-        if not turn:
+            part = early.pop((position, number))
+        self._grads[position], next_edge[position] = total, number
+        if not number:
             heappush(self.ready, -position)
 
     def begin_sum(self, position: int) -> tuple[list[Any], int]:
-        """The terms of a large sum that are here and in turn, and the last turn among them."""
-        terms, turn = [self._grads[position]], self.plan.awaited[position]
-        while (position, turn) in self._early:
-            terms.append(self._early.pop((position, turn)))
-            turn -= 1
-        return [term for term in terms if term is not None], turn + 1
+        """The terms of a large sum that are here and in order, and the last one's edge number."""
+        terms, number = [self._grads[position]], self.plan.next_edge[position]
+        while (position, number) in self._early:
+            terms.append(self._early.pop((position, number)))
+            number -= 1
+        return [term for term in terms if term is not None], number + 1
 
-    def end_sum(self, position: int, last_turn: int, total: Any) -> None:
-        self._grads[position], self.plan.awaited[position] = None, last_turn
-        self.deliver(position, last_turn, total)
+    def end_sum(self, position: int, last_number: int, total: Any) -> None:
+        self._grads[position], self.plan.next_edge[position] = None, last_number
+        self.deliver(position, last_number, total)
 
     def trim(self) -> None:
         """With no visit suspended, drop finished rows: freeing a huge plan at once is a stall."""
         if len(self._grads) < _TRIM_FROM or self.large_sums or not self.ready:
             return
         plan, size = self.plan, 1 - self.ready[0]
-        del plan.targets[plan.ends[size - 1] :], plan.turns[plan.ends[size - 1] :]
-        for table in (plan.nodes, plan.saved, plan.ends, plan.awaited, self._grads):
+        del plan.targets[plan.ends[size - 1] :], plan.edge_numbers[plan.ends[size - 1] :]
+        for table in (plan.nodes, plan.saved, plan.ends, plan.next_edge, self._grads):
             del table[size:]
+
+
+def _apply(node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]) -> list[Any]:
+    return [
+        None if receiver is None else conform(rule(grad, saved), receiver)
+        for rule, receiver in zip(node.op.rules, receivers, strict=True)
+    ]
+
+
+def _apply_to_tensors(
+    node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
+) -> list[Any]:
+    """Apply the rules so that the task's interpreter sees all that they do to followed values."""
+    interpreter = MODE.get().interpreter
+
+    def followed(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(followed, value))
+        return wrap(value) if interpreter is not None and interpreter.follows(value) else value
+
+    if node.op.lift is not None:
+        saved = node.op.lift(node, saved)
+    return _apply(node, grad, followed(saved), receivers)

@@ -10,7 +10,7 @@ import numpy as np
 from agrad.errors import GradientShapeError, NotDifferentiableError
 from agrad.graph import costs
 from agrad.graph.node import Node, Rules, Shape
-from agrad.graph.value import Value, plain, wrap
+from agrad.graph.value import Value, array_of, plain, wrap
 
 
 def conform(grad: Any, node: Node) -> Any:
@@ -45,7 +45,7 @@ def accept(
     `also` lists shapes that the tensor was broadcast to, which are summed rather than refused.
     """
     # An array is copied, since its owner may write to it later.
-    array = grad._array if isinstance(grad, Value) else np.array(grad)
+    array = plain(grad) if isinstance(grad, Value) else np.array(grad)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{source} must be a tensor or an array of numbers, not {grad!r:.80}.")
     if array.shape != node.shape and not (
@@ -79,7 +79,8 @@ def guard_cut(part: Any, given: Collection[Any], source: str, also: Sequence[Nod
     if not (also or plain(part).any()) and any(plain(grad).any() for grad in given):
         return part  # a gradient was blocked with zeros, which are a true constant
     op = Rules("gradient off the graph", (refuse,) * len(sources))
-    return wrap(part, Node(op, tuple(sources), (), part.shape, part.dtype, costs.NODE))
+    array = array_of(part) if isinstance(part, Value) else part
+    return wrap(array, Node(op, tuple(sources), (), part.shape, part.dtype, costs.NODE))
 
 
 def _nodes_of(grads: Iterable[Any]) -> list[Node]:

@@ -13,7 +13,7 @@ UNNEEDED = -1
 _LARGE = 250_000  # rows
 
 
-class _Mapping:
+class _OwnPages:
     """Extending a list with this adds nothing, but moves the list to pages of its own.
 
     There it grows without being copied, which for a million rows would stall the loop for 30 ms.
@@ -33,8 +33,8 @@ class Plan:
     structure alone. Going from the highest position down is a topological order, last operand
     first. The tables are flat lists: an object per node would set off the cycle collector.
 
-    Note [Slot order]. Each edge into a node has a *turn*, counted down from the number of such
-    edges to 1. Gradients are summed by turn, however early or late they arrive.
+    Note [Slot order]. The edges into a node are numbered from 1, as the walk finds them. Its
+    gradients are summed from the highest number down, however early or late each arrives.
     """
 
     def __init__(
@@ -44,20 +44,20 @@ class Plan:
         self.nodes: list[Any] = []
         self.saved: list[Any] = []  # pinned, so that no other call can free it under us
         self.ends: list[int] = []  # where the node's edges end; its first operand's is the last
-        self.awaited: list[int] = []  # the turn that is next
+        self.next_edge: list[int] = []  # the number of the edge whose gradient is added next
         self.grads: list[Any] = []  # the sum so far, for `Flow` to fill
         # By edge:
         self.targets: list[int] = []
-        self.turns: list[int] = []
+        self.edge_numbers: list[int] = []
 
         self.wanted: dict[int, Node] = {}  # whose gradients are the call's results
-        self.oldest: dict[Leaf, int] = {}  # the earliest version that the forward pass read
+        self.versions: dict[Leaf, int] = {}  # the earliest version that the forward pass read
         self._inputs = inputs  # None stands for every leaf
         self._stop_at_inputs = stop_at_inputs
         self._todo: list[Node | None] = list(reversed(roots))  # None: leave the node below it
         self._found: list[int] = []  # positions of operands whose consumer is still to be left
         self._seen: dict[Node, int] = {}
-        self._mapped = False
+        self._on_own_pages = False
         for node in (*roots, *(inputs or ())):
             node.uses += 2
 
@@ -67,18 +67,23 @@ class Plan:
 
     def walk(self, steps: int) -> int:
         """Take up to `steps` steps, and return how many were taken."""
-        if not self._mapped and len(self._todo) + len(self.nodes) > _LARGE:
-            self._mapped = True
-            rows = (self.nodes, self.saved, self.ends, self.awaited, self.grads)
-            for table in (*rows, self.targets, self.turns, self._todo):
-                table.extend(_Mapping())
+        if not self._on_own_pages and len(self._todo) + len(self.nodes) > _LARGE:
+            self._on_own_pages = True
+            rows = (self.nodes, self.saved, self.ends, self.next_edge, self.grads)
+            for table in (*rows, self.targets, self.edge_numbers, self._todo):
+                table.extend(_OwnPages())
         taken = self._walk(steps)
         self.grads += [None] * (len(self.nodes) - len(self.grads))
         return taken
 
     def _walk(self, steps: int) -> int:
         todo, found, seen, inputs = self._todo, self._found, self._seen, self._inputs
-        nodes, awaited, targets, turns = self.nodes, self.awaited, self.targets, self.turns
+        nodes, next_edge, targets, edge_numbers = (
+            self.nodes,
+            self.next_edge,
+            self.targets,
+            self.edge_numbers,
+        )
         pins, ends = self.saved, self.ends
         for step in range(steps):
             if not todo:
@@ -118,15 +123,15 @@ class Plan:
                 target = found.pop()
                 targets.append(target)
                 if target >= 0:
-                    turn = awaited[target] = awaited[target] + 1
-                    turns.append(turn)
+                    number = next_edge[target] = next_edge[target] + 1
+                    edge_numbers.append(number)
                 else:
-                    turns.append(0)
+                    edge_numbers.append(0)
             position = len(nodes)
             nodes.append(node)
             pins.append(saved)
             ends.append(len(targets))
-            awaited.append(0)
+            next_edge.append(0)
             found.append(position)
             if node.uses > 1:
                 seen[node] = position
@@ -135,12 +140,12 @@ class Plan:
         return steps
 
     def connect_roots(self) -> list[tuple[int, int]]:
-        """End the walk. Returns the position of each root, and the turn of its given gradient."""
+        """End the walk. Returns the position of each root, and the edge number of its seed."""
         edges = []
         for target in reversed(self._found):
             if target != UNNEEDED:
-                self.awaited[target] += 1
-            edges.append((target, self.awaited[target] if target != UNNEEDED else 0))
+                self.next_edge[target] += 1
+            edges.append((target, self.next_edge[target] if target != UNNEEDED else 0))
         self._seen.clear()
         return edges[::-1]
 
@@ -148,10 +153,10 @@ class Plan:
         leaf = version.leaf
         position = self._seen.get(leaf)
         if position is None:
-            self.oldest[leaf] = version.writes
+            self.versions[leaf] = version.writes
             position = self._add_end(leaf)
-        elif version.writes < self.oldest[leaf]:
-            self.oldest[leaf] = version.writes
+        elif version.writes < self.versions[leaf]:
+            self.versions[leaf] = version.writes
         self._seen[version] = position
         return position
 
@@ -162,7 +167,7 @@ class Plan:
             self.nodes.append(node)
             self.saved.append(None)
             self.ends.append(len(self.targets))
-            self.awaited.append(0)
+            self.next_edge.append(0)
             self.wanted[position] = node
         else:
             position = UNNEEDED

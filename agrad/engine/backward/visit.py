@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import time
-from contextlib import AbstractContextManager, nullcontext
-from contextvars import ContextVar
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agrad.engine.backward.gradients import accept, guard_cut
-from agrad.engine.drivers.requests import Kernel, Procedure, Steps, UserCode
+from agrad.engine.drivers.requests import Kernel, Nested, UserCode
 from agrad.engine.instruments import Span
 from agrad.graph import costs
 from agrad.graph.leaf import Leaf, add_in_order
-from agrad.graph.node import Node
+from agrad.graph.node import Node, Rules
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import as_value
 
@@ -20,37 +19,51 @@ if TYPE_CHECKING:
     from agrad.engine.backward.call import Call
     from agrad.engine.backward.flow import Flow
 
-AFTER_COMMIT = -1  # the position of what runs once a call has committed
-_UNTIMED = nullcontext()
+# A generator that yields what it needs done, and is sent each answer.
+Steps = Generator[UserCode | Kernel | Nested, Any, Any]
 
 
 class Visit:
     """A piece of a call that may be suspended. Calls that its user code starts nest under it."""
 
-    __slots__ = ("call", "children", "name", "position", "span", "steps")
+    __slots__ = ("_children", "call", "name", "position", "span", "steps")
 
-    def __init__(self, call: Call, position: int, name: str) -> None:
+    def __init__(
+        self, call: Call, position: int, name: str, steps: Callable[..., Steps], args: Sequence[Any]
+    ) -> None:
+        """It runs `steps(visit, *args)`, for the node at this position in the call's plan."""
         self.call = call
         self.position = position
         self.name = name
-        self.children = 0  # calls started from here
         self.span: Span | None = None
-        self.steps: Steps
+        self._children = 0
+        self.steps = steps(self, *args)
 
     @property
     def path(self) -> tuple[int, ...]:
         """Sorts visits, those of inner calls too, into the order of a run that never waits."""
         return (*self.call.path, -self.position)
 
-    def timing(self, pooled: bool) -> AbstractContextManager[None]:
-        if self.span is None:
-            return _UNTIMED
-        self.span.pooled = pooled
-        return self.span
+    def count_child(self) -> int:
+        """Number one more call that starts from here."""
+        self._children += 1
+        return self._children
+
+    def abandon(self) -> None:
+        """Drop the generator, which refers back to this visit and would keep both alive."""
+        self.steps = None  # type: ignore[assignment]
 
 
-# The visit whose user code is running, in this task or in the one that created it.
-RUNNING: ContextVar[Visit | None] = ContextVar("agrad.running", default=None)
+class Procedure(Rules):
+    """The backward of a node that is more than rules on arrays: a `Function`, a checkpoint."""
+
+    __slots__ = ()
+
+    def backward(
+        self, visit: Visit, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
+    ) -> Steps:
+        """Yield what it needs, and return a conforming gradient, or None, for each parent."""
+        raise NotImplementedError
 
 
 def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Steps:
@@ -67,9 +80,9 @@ def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Ste
         hooks, what = node.extras.hooks, f"a hook on the gradient of {owner}"
         for key, hook in hooks.copy().items():
             if key in hooks:  # an earlier hook may have removed it
-                grad = yield from _run_hook(what, hook, grad, node, call.create_graph)
-        if node.extras.retained is not None:
-            call.owner.retain(node.extras.retained, grad)
+                grad = yield from _run_hook(what, hook, grad, node, call.options.create_graph)
+        if node.extras.retained is not None and call.transaction.retains:
+            call.accumulate(node.extras.retained, grad)
     if grad is not None and position in flow.plan.wanted:
         flow.results[node] = grad
 
@@ -103,9 +116,9 @@ def _run_hook(what: str, hook: Any, grad: Any, node: Node, create_graph: bool) -
     return guard_cut(part, [grad], source) if create_graph else part
 
 
-def run_large_sum(flow: Flow, position: int) -> Steps:
+def run_large_sum(visit: Visit, flow: Flow) -> Steps:
     """Add up, off the loop, large gradients that meet at a node."""
-    terms, last_turn = flow.begin_sum(position)
+    terms, last_number = flow.begin_sum(visit.position)
     cost = max(costs.HEAVY, terms[0].size * (len(terms) - 1) * costs.ELEMENT)
     total = yield Kernel(cost, add_in_order, terms)
-    flow.end_sum(position, last_turn, total)
+    flow.end_sum(visit.position, last_number, total)

@@ -1,7 +1,12 @@
 """The open calls of every thread, in the order they started, and what is put off for them.
 
-No call ever waits for an earlier one. Instead, it leaves here the parts that it cannot fold yet
-and the saved values that it cannot free yet.
+A top-level call's number is its *ticket*, and nested calls share it. Say calls 5 and 6 share a
+leaf, and 6 commits first. Floating-point addition is not associative, so the leaf must still
+compute `(base + part5) + part6`. Call 6 does not wait for that. It leaves its part with the leaf,
+and the ledger has it *folded* into the base once no call with an earlier ticket is open.
+
+Saved values are put off likewise: call 6 frees none while call 5 is still planning, since 5 may
+turn out to need them.
 """
 
 from __future__ import annotations
@@ -12,80 +17,126 @@ import math
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from agrad import forks
 from agrad.engine.drivers import pool
+from agrad.engine.drivers.work import Work
 from agrad.engine.settings import SETTINGS
+from agrad.errors import GradientOrderWarning, NestingError, warn
 from agrad.forks import GRAPH_LOCK
 from agrad.graph import costs
 from agrad.graph.leaf import Leaf
 from agrad.graph.node import Node
-
-if TYPE_CHECKING:
-    from agrad.engine.backward.call import Call
+from agrad.graph.order import OrderKey, nested_key, top_level_key
 
 _PART_OVERHEAD = 256  # bytes of an array's header and its key, so that tiny parts count too
+_FEW_LEAVES = 32  # how many a call may visit, on average, to count the bytes that are held
 
 _next_number = 0
-_open: dict[int, Call] = {}
-_tickets: OrderedDict[int, Call] = OrderedDict()  # top-level calls; the ticket is the number
-_planning: OrderedDict[int, None] = OrderedDict()
+_open: dict[int, Work] = {}
+_tickets: OrderedDict[int, Work] = OrderedDict()  # the top-level calls among those
+_planning: OrderedDict[int, None] = OrderedDict()  # the calls that have no plan yet
 _unfreed: list[tuple[int, int, list[Node]]] = []  # a heap, by the number of the call
 _unfolded: list[tuple[int, int, weakref.ref[Leaf]]] = []  # a heap, by a leaf's earliest ticket
 _sequence = itertools.count()
-_held_at_most = 0  # bytes; made exact only when it passes the cap
+_held_at_most = 0  # bytes; an upper bound, which is made exact only when it passes the cap
+_next_recount = 0  # the number of the first call that may make it exact again
+_warned_about = -1  # the ticket that was holding parts up at the last warning
 
 
-def open_calls() -> list[Call]:
+class Place:
+    """Where a piece of work stands among all the others. `enter` fills it in.
+
+    Attributes:
+        number: In the order of starting, across the process; -1 until then.
+        parent: The number of the call whose hook or `Function` started it.
+        ticket: The number of the top-level call that it belongs to.
+        key: Where its parts go in a leaf's sum.
+    """
+
+    __slots__ = ("depth", "key", "number", "parent", "ticket")
+
+    def __init__(self) -> None:
+        self.number = self.ticket = -1
+        self.parent: int | None = None
+        self.depth = 0
+        self.key: OrderKey
+
+    def nest_under(self, outer: Place, name: str, position: int, child: int) -> None:
+        """Before `enter`: it is the `child`th call from the node at `position` in `outer`."""
+        self.parent, self.depth, self.ticket = outer.number, outer.depth + 1, outer.ticket
+        if self.depth > SETTINGS.max_depth:
+            raise NestingError(
+                f"calls are nested more than {SETTINGS.max_depth} deep, under `{name}`. Does "
+                "a hook or a Function.backward start a call that reaches it again? If this depth "
+                "is meant, raise ag.configure(max_depth=...)."
+            )
+        self.key = nested_key(outer.key, position, child)
+
+
+def is_open(place: Place) -> bool:
+    return place.number in _open
+
+
+def open_work() -> list[Work]:
     close_abandoned(everywhere=True)
     with GRAPH_LOCK:
         return list(_open.values())
 
 
-def enter(call: Call, top_level: bool) -> None:
-    """Give a call its number."""
+def enter(work: Work, is_call: bool = True) -> None:
+    """Give work its number. Only a call has a plan and parts, for which others are put off."""
     global _next_number
+    place = work.place
     with GRAPH_LOCK:
-        number = call.number = _next_number
+        number = place.number = _next_number
         _next_number += 1
-        _open[number] = call
-        _planning[number] = None
-        if top_level:
-            _tickets[number] = call
+        _open[number] = work
+        if is_call:
+            _planning[number] = None
+        if not place.depth:
+            place.ticket, place.key = number, top_level_key(number)
+            if is_call:
+                _tickets[number] = work
 
 
-def planned(call: Call) -> None:
-    """The call has pinned all that it needs, or never will."""
+def planned(place: Place) -> None:
+    """The call holds all the saved values that it needs, or never will."""
     freed = []
     with GRAPH_LOCK:
-        _planning.pop(call.number, None)
+        _planning.pop(place.number, None)
         while _unfreed and _unfreed[0][0] < next(iter(_planning), math.inf):
             freed.append(heapq.heappop(_unfreed)[2])
     for nodes in freed:
-        _drop_saved(nodes)
+        drop_saved(nodes)
 
 
-def free(call: Call, nodes: list[Node]) -> None:
+def free(place: Place, nodes: list[Node]) -> None:
     """Drop what these nodes saved, as soon as no earlier call could still come to need it."""
-    if _planning and call.owner is call:  # nobody else can reach an inner call's nodes
+    if _planning:
         with GRAPH_LOCK:
-            earliest = _open.get(next(iter(_planning), call.number), call)
-            if earliest.number < call.number and not _is_abandoned(earliest):
-                heapq.heappush(_unfreed, (call.number, next(_sequence), nodes))
+            earliest = next(iter(_planning), place.number)
+            if earliest < place.number and not _open[earliest].status.abandoned:
+                heapq.heappush(_unfreed, (place.number, next(_sequence), nodes))
                 return
-    _drop_saved(nodes)
+    drop_saved(nodes)
 
 
-def leave(call: Call, committed: list[Leaf], on_loop: bool) -> None:
-    """Strike a call off, and fold the parts that were held for it, its own among them."""
-    if call.number in _planning:
-        planned(call)
+def drop_saved(nodes: list[Node]) -> None:
+    for node in nodes:
+        node.saved = None
+
+
+def leave(place: Place, committed: Sequence[Leaf], on_loop: bool) -> None:
+    """Strike work off, and fold the parts that were held for it, its own among them."""
+    if place.number in _planning:
+        planned(place)
     with GRAPH_LOCK:
-        _open.pop(call.number, None)
-        _tickets.pop(call.number, None)
+        _open.pop(place.number, None)
+        _tickets.pop(place.number, None)
         horizon = _horizon()
-        leaves = [leaf for leaf in committed if not leaf.settle(horizon)]
+        leaves = [leaf for leaf in committed if not leaf.fold_without_sum(horizon)]
         while _unfolded and _unfolded[0][0] < horizon:
             if (leaf := heapq.heappop(_unfolded)[2]()) is not None:
                 leaf.watched = False
@@ -94,67 +145,81 @@ def leave(call: Call, committed: list[Leaf], on_loop: bool) -> None:
             return
         heavy = on_loop and sum(leaf.cost_of_folding(horizon) for leaf in leaves) >= costs.HEAVY
     if heavy:
-        pool.detach(_fold, leaves, horizon)
+        pool.run_in_background(_fold, leaves, horizon)
     else:
         _fold(leaves, horizon)
 
 
-def must_hold(call: Call) -> bool:
+def can_keep_order(place: Place, gradients: Sequence[tuple[Leaf, Any]]) -> bool:
+    """Whether this call's parts can be folded in their turn. If the cap forbids that, warn."""
+    global _warned_about
+    if not _must_hold(place) or _reserve(sum(_bytes_of_part(leaf) for leaf, _ in gradients)):
+        return True
+    with GRAPH_LOCK:
+        ticket = _horizon()
+    if ticket != _warned_about:
+        _warned_about = ticket
+        warn(
+            f"more than {SETTINGS.max_held_bytes} bytes of gradients are waiting for an earlier "
+            "call that is still open. They are now added as they arrive: nothing is lost, but the "
+            "last bits may differ between runs. See ag.open_calls(), or raise "
+            "ag.configure(max_held_bytes=...).",
+            GradientOrderWarning,
+        )
+    return False
+
+
+def close_abandoned(everywhere: bool = False) -> None:
+    """Close work whose loop was closed under it: all of it, or the calls that hold others up."""
+
+    def abandoned(work: Work) -> bool:
+        return work.status.abandoned
+
+    with GRAPH_LOCK:
+        if everywhere:
+            found = list(filter(abandoned, _open.values()))
+        else:
+            found = list(itertools.takewhile(abandoned, _tickets.values()))
+    for work in found:
+        work.close()
+
+
+def _horizon() -> int:
+    """The earliest open ticket. Parts with a ticket below it have no call to wait for."""
+    return next(iter(_tickets), _next_number)
+
+
+def _must_hold(place: Place) -> bool:
     """Whether the parts that this call commits will have to wait for another call."""
     with GRAPH_LOCK:
-        if not call.depth and _horizon() >= call.number:
+        if not place.depth and _horizon() >= place.number:
             return False
     close_abandoned()
-    with GRAPH_LOCK:
-        return _horizon() < call.key[0] + bool(call.depth)
+    with GRAPH_LOCK:  # a nested call waits for its own top-level call too
+        return _horizon() <= place.ticket if place.depth else _horizon() < place.ticket
 
 
-def reserve(leaves: Sequence[Leaf]) -> bool:
-    """Count one more held part for each leaf, unless that would pass the cap."""
-    global _held_at_most
-    size = sum(map(_bytes_of_part, leaves))
+def _reserve(size: int) -> bool:
+    """Count so many more bytes as held, unless that would pass the cap."""
+    global _held_at_most, _next_recount
     with GRAPH_LOCK:
-        if _held_at_most + size > SETTINGS.max_held_bytes:
+        if _held_at_most + size > SETTINGS.max_held_bytes and (
+            _next_number >= _next_recount or len(_unfolded) <= _FEW_LEAVES
+        ):
             _unfolded[:] = sorted(entry for entry in _unfolded if entry[2]() is not None)
             holders = filter(None, (entry[2]() for entry in _unfolded))
             _held_at_most = sum(len(leaf.parts) * _bytes_of_part(leaf) for leaf in holders)
+            # A count visits every leaf that holds parts. Spaced out so, its cost per call is flat.
+            at_cap = _held_at_most + size > SETTINGS.max_held_bytes * 7 // 8
+            _next_recount = _next_number + (len(_unfolded) // _FEW_LEAVES if at_cap else 0)
         if _held_at_most + size > SETTINGS.max_held_bytes:
             return False
         _held_at_most += size
         return True
 
 
-def earliest_ticket() -> int:
-    with GRAPH_LOCK:
-        return _horizon()
-
-
-def close_abandoned(everywhere: bool = False) -> None:
-    """Close calls whose loop was closed under them: all, or those that hold others up."""
-    with GRAPH_LOCK:
-        calls = (_open if everywhere else _tickets).values()
-        found = list((filter if everywhere else itertools.takewhile)(_is_abandoned, calls))
-    for call in found:
-        call.close()
-
-
-def _is_abandoned(call: Call) -> bool:
-    task = call.task
-    return task is not None and bool(task.get_loop().is_closed())
-
-
-def _horizon() -> int:
-    """Parts with a ticket below this have no earlier call to wait for."""
-    return next(iter(_tickets), _next_number)
-
-
 def _bytes_of_part(leaf: Leaf) -> int:
     return leaf.value.nbytes + _PART_OVERHEAD
-
-
-def _drop_saved(nodes: list[Node]) -> None:
-    for node in nodes:
-        node.saved = None
 
 
 def _fold(leaves: list[Leaf], horizon: float) -> None:
@@ -168,14 +233,12 @@ def _fold(leaves: list[Leaf], horizon: float) -> None:
                 if horizon == earlier:  # else a call left meanwhile, and did not see this leaf
                     if leaf.parts and not leaf.watched:
                         leaf.watched = True
-                        entry = (leaf.parts[0][0][0], next(_sequence), weakref.ref(leaf))
+                        entry = (leaf.parts[0][0].ticket, next(_sequence), weakref.ref(leaf))
                         heapq.heappush(_unfolded, entry)
                     break
 
 
 def _forget_calls() -> None:
-    for call in _open.values():
-        call.open = False
     for table in (_open, _tickets, _planning, _unfreed):
         table.clear()
 

@@ -1,106 +1,150 @@
-"""The one moment at which a call's gradients become visible, and the checks before it."""
+"""A transaction: what a call holds back, and the one moment at which all of it becomes visible."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections import deque
+from typing import Any
 
 from agrad.engine.commit import ledger
-from agrad.engine.drivers.requests import Kernel, Steps, UserCode
-from agrad.engine.settings import SETTINGS
-from agrad.errors import GradientOrderWarning, StaleGradientWarning, StaleGraphError, warn
+from agrad.engine.drivers.requests import Kernel, UserCode
+from agrad.errors import StaleGradientWarning, StaleGraphError, warn
 from agrad.forks import GRAPH_LOCK
 from agrad.graph import costs
-
-if TYPE_CHECKING:
-    from agrad.engine.backward.call import Call
-
-_warned_about = -1  # the ticket that was holding parts up at the last warning
+from agrad.graph.leaf import Leaf, Precomputed
 
 
-def commit(call: Call) -> None:
-    """Hand every leaf its part, all or none, and queue the hooks that follow. Never suspends."""
-    if call.max_staleness is None and (stale := _staleness(call, 0)):
-        warn(
-            f"{stale} The gradient is right for the value that it saw. Pass max_staleness=n to "
-            "accept up to n writes in silence.",
-            StaleGradientWarning,
-        )
-    in_order = not call.gradients or not ledger.must_hold(call) or _may_hold(call)
-    key, forecasts = call.key, call.forecasts
-    with GRAPH_LOCK:
-        refuse_stale(call)
-        try:
-            for leaf, grad in call.gradients:
-                leaf.add(key, grad, forecasts.pop(leaf, None))
-        except BaseException:  # Ctrl-C
-            for leaf, _ in call.gradients:
-                leaf.withdraw(key)
-            raise
-        call.committed = True
-    if not in_order:
-        for leaf, _ in call.gradients:
-            leaf.fold()
-    call.callbacks.extend(afterwards(call))
+class Transaction:
+    """The gradients, callbacks and first error of one call and of its inner calls.
 
-
-def afterwards(call: Call) -> list[UserCode]:
-    """What committing sets off: post-accumulate hooks, then callbacks, each in plan order.
-
-    The order in which callbacks were queued would depend on how long other hooks had waited.
+    Attributes:
+        open: The call has not been closed yet.
+        retains: It fills `.grad` of the tensors that `retain_grad()` was called on.
+        callbacks: After the commit, the user code that is still to run.
     """
-    hooks = [
-        UserCode("a post-accumulate hook", hook)
-        for leaf, _ in call.gradients
-        if leaf.after_commit
-        for hook in leaf.after_commit.copy().values()
-    ]
-    if call.queued:
-        hooks += [callback for _, callback in sorted(call.queued, key=lambda entry: entry[0])]
-    return hooks
 
+    __slots__ = (
+        "__weakref__", "_gradients", "_max_staleness", "_precomputed", "_queued", "_versions",
+        "callbacks", "committed", "error", "open", "retains",
+    )  # fmt: skip
 
-def refuse_stale(call: Call) -> None:
-    if call.max_staleness is not None and (stale := _staleness(call, call.max_staleness)):
-        raise StaleGraphError(
-            f"{stale} That is more than max_staleness={call.max_staleness} allows. Run the "
-            "forward pass again, or allow more."
+    def __init__(self, max_staleness: int | None, retains: bool) -> None:
+        self.retains = retains
+        self.open = True
+        self.committed = False
+        self.error: BaseException | None = None
+        self.callbacks: deque[UserCode] = deque()
+        self._max_staleness = max_staleness
+        self._gradients: list[tuple[Leaf, Any]] = []
+        self._precomputed: dict[Leaf, Precomputed] = {}
+        self._queued: list[tuple[tuple[int, ...], UserCode]] = []  # callbacks, before the commit
+        self._versions: dict[Leaf, int] = {}
+
+    def depend_on(self, versions: dict[Leaf, int]) -> None:
+        """Note how many writes each leaf had had when the forward pass first read it."""
+        self._versions = versions
+        self._refuse_stale()  # now too, which spares the whole backward pass
+
+    def add(self, leaf: Leaf, grad: Any) -> None:
+        self._gradients.append((leaf, grad))
+
+    def queue(self, callback: UserCode, path: tuple[int, ...]) -> None:
+        """Have a callback run after the commit. `path` is that of the visit that queued it."""
+        if self.committed:
+            self.callbacks.append(callback)
+        else:
+            self._queued.append((path, callback))
+
+    def fail(self, error: BaseException) -> None:
+        """Note the first error. The driver then stops the call, and raises it to the caller."""
+        if self.open and self.error is None:
+            self.error = error
+
+    def raise_if_failed(self) -> None:
+        if self.error is not None:
+            try:
+                raise self.error
+            finally:
+                self.error = None  # its traceback holds this transaction
+
+    def large_sums(self) -> Kernel | None:
+        """The additions to `.grad`, if they are heavy. The commit itself cannot wait for the pool.
+
+        Give the kernel's answer to `use_sums`.
+        """
+        cost = sum(leaf.size for leaf, _ in self._gradients if not leaf.empty) * costs.ELEMENT
+        if cost < costs.HEAVY:
+            return None
+        gradients = self._gradients[::-1]  # a retained leaf may come twice; its first part counts
+        return Kernel(
+            cost, lambda: {leaf: leaf.precompute(g) for leaf, g in gradients if not leaf.empty}
         )
 
+    def use_sums(self, sums: dict[Leaf, Precomputed]) -> None:
+        self._precomputed = sums
 
-def cost_of_adding(call: Call) -> float:
-    """What it will cost to add this call's gradients to those that the leaves have now."""
-    return sum(leaf.size for leaf, _ in call.gradients if not leaf.empty) * costs.ELEMENT
-
-
-def forecast(call: Call, cost: float) -> Steps:
-    """Do the commit's large sums in the pool beforehand, since the commit itself cannot wait."""
-    gradients = call.gradients[::-1]  # a retained leaf may come twice, and its first part counts
-    call.forecasts = yield Kernel(
-        cost, lambda: {leaf: leaf.forecast(grad) for leaf, grad in gradients if not leaf.empty}
-    )
-
-
-def _staleness(call: Call, allowed: int) -> str | None:
-    for leaf, seen in call.oldest.items():
-        if (writes := leaf.writes - seen) > allowed:
-            times = "once" if writes == 1 else f"{writes} times"
-            return (
-                f"a leaf of shape {leaf.shape} was written {times} since the forward pass read it."
+    def commit(self, place: ledger.Place) -> None:
+        """Give every leaf its part, all or none, and queue the hooks that follow."""
+        if self._max_staleness is None and (stale := self._describe_staleness(0)):
+            warn(
+                f"{stale} The gradient is right for the value that it saw. Pass max_staleness=n "
+                "to accept up to n writes in silence.",
+                StaleGradientWarning,
             )
-    return None
+        gradients, key, precomputed = self._gradients, place.key, self._precomputed
+        in_order = not gradients or ledger.can_keep_order(place, gradients)
+        with GRAPH_LOCK:
+            self._refuse_stale()
+            try:
+                for leaf, grad in gradients:
+                    leaf.add(key, grad, precomputed.pop(leaf, None))
+            except BaseException:  # Ctrl-C
+                for leaf, _ in gradients:
+                    leaf.withdraw(key)
+                raise
+            self.committed = True
+        if not in_order:
+            for leaf, _ in gradients:
+                leaf.fold()
+        self.callbacks.extend(self.after_commit())
 
+    def after_commit(self) -> list[UserCode]:
+        """What committing sets off: post-accumulate hooks, then callbacks, each in plan order.
 
-def _may_hold(call: Call) -> bool:
-    global _warned_about
-    if ledger.reserve([leaf for leaf, _ in call.gradients]):
-        return True
-    if (ticket := ledger.earliest_ticket()) != _warned_about:
-        _warned_about = ticket
-        warn(
-            f"more than {SETTINGS.max_held_bytes} bytes of gradients are waiting for an earlier "
-            "call that is still open. They are now added as they arrive: nothing is lost, but the "
-            "last bits may differ between runs. See ag.open_calls(), or raise "
-            "ag.configure(max_held_bytes=...).",
-            GradientOrderWarning,
-        )
-    return False
+        The order in which callbacks were queued would depend on how long other hooks had waited.
+        """
+        hooks = [
+            UserCode("a post-accumulate hook", hook)
+            for leaf, _ in self._gradients
+            if leaf.after_commit
+            for hook in leaf.after_commit.copy().values()
+        ]
+        if self._queued:
+            hooks += [callback for _, callback in sorted(self._queued, key=lambda item: item[0])]
+        return hooks
+
+    def close(self) -> list[Leaf]:
+        """Let go of everything. Returns the leaves that were given a part."""
+        self.open = False
+        leaves = [leaf for leaf, _ in self._gradients] if self.committed else []
+        self._gradients, self._precomputed, self._versions, self._queued = [], {}, {}, []
+        self.error = None
+        self.callbacks.clear()
+        return leaves
+
+    def _refuse_stale(self) -> None:
+        allowed = self._max_staleness
+        if allowed is not None and (stale := self._describe_staleness(allowed)):
+            raise StaleGraphError(
+                f"{stale} That is more than max_staleness={allowed} allows. Run the forward pass "
+                "again, or allow more."
+            )
+
+    def _describe_staleness(self, allowed: int) -> str | None:
+        for leaf, seen in self._versions.items():
+            if (writes := leaf.writes - seen) > allowed:
+                times = "once" if writes == 1 else f"{writes} times"
+                return (
+                    f"a leaf of shape {leaf.shape} was written {times} since the forward pass "
+                    "read it."
+                )
+        return None

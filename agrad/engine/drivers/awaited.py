@@ -8,9 +8,9 @@ from collections.abc import Callable
 import anyio
 
 from agrad.engine.backward.call import Call
-from agrad.engine.commit.transaction import commit
-from agrad.engine.drivers.scheduler import Scheduler
+from agrad.engine.drivers.scheduler import Entry, Scheduler
 from agrad.graph import costs
+from agrad.modes import MODE
 
 
 async def run(call: Call, interrupt: Callable[[], None] | None = None) -> None:
@@ -23,21 +23,19 @@ async def run(call: Call, interrupt: Callable[[], None] | None = None) -> None:
                 "awaiting a call needs an asyncio event loop. Under Trio, use "
                 "`await ag.to_thread(t.backward_sync)`; with no loop, `t.backward_sync()`."
             ) from None
-        call.task = asyncio.current_task()
+        call.status.task = asyncio.current_task()
         call.start()
-        if not call.committed:
+        if not call.transaction.committed:
             await _drive(loop, call)
             if interrupt is not None:
                 interrupt()
             # In the caller's own task, with no suspension from here to the return: cancellation
             # is all or nothing, and no other task runs between a commit and the line after it.
-            commit(call)
-            if call.callbacks:
-                call.begin_callbacks()
-                while call.ready and call.request is None and call.error is None:
-                    call.advance(costs.SLICE)
-                call.raise_if_failed()
-        if not call.finished:
+            call.commit()
+            while call.ready and call.request is None and not call.failed:  # plain callbacks
+                call.advance(costs.SLICE)
+            call.transaction.raise_if_failed()
+        if not call.finished:  # async callbacks
             await _drive(loop, call)
         call.close()
     except BaseException:  # from `close` too: see Note [Interrupts]
@@ -47,25 +45,54 @@ async def run(call: Call, interrupt: Callable[[], None] | None = None) -> None:
 
 async def _drive(loop: asyncio.AbstractEventLoop, call: Call) -> None:
     scheduler = Scheduler.of(loop)
-    ours = scheduler.admit(call)
+    entry = scheduler.admit(call)
+    refuse_reentered_loop(loop, scheduler, entry)
     try:
-        await ours.done
-        call.raise_if_failed()
+        await entry.done
+        call.transaction.raise_if_failed()
     except GeneratorExit:  # the task is being destroyed, and cannot wait for anything
-        scheduler.dismiss(ours)
+        scheduler.dismiss(entry)
         raise
     except BaseException:
-        await _see_end(scheduler.dismiss(ours))
-        call.error = None
+        await wait_for_tasks(scheduler.dismiss(entry))
         raise
 
 
-async def _see_end(tasks: list[asyncio.Task[None]]) -> None:
-    """Wait for cancelled hooks to unwind, so that a failed call leaves no task behind."""
+def refuse_reentered_loop(
+    loop: asyncio.AbstractEventLoop, scheduler: Scheduler, entry: Entry
+) -> None:
+    """Fail work that is awaited from plain code that the scheduler itself is waiting for.
+
+    nest_asyncio lets a plain hook call `asyncio.run`, and that would hang. An eager task also
+    starts inside such code, but harmlessly, so look again when the loop next turns.
+    """
+
+    def inside_a_slice() -> bool:
+        in_hook = scheduler.advancing is not None and entry.work.place.depth > 0
+        return in_hook or (runner is not None and runner.is_running())
+
+    def check() -> None:
+        if inside_a_slice():
+            entry.work.fail(
+                RuntimeError(
+                    "asyncio.run() cannot run agrad's work from inside a plain hook or "
+                    "ag.compute(), because the scheduler is waiting for that code to return. Call "
+                    "backward_sync() or grad_sync() there, or make the hook `async def`."
+                )
+            )
+            scheduler.dismiss(entry)
+
+    runner = MODE.get().runner
+    if inside_a_slice():
+        loop.call_soon(check)
+
+
+async def wait_for_tasks(tasks: list[asyncio.Task[None]]) -> None:
+    """Wait for cancelled hooks to unwind, so that failed work leaves no task behind."""
     if all(task.done() for task in tasks):
         return
     cancelled = None
-    with anyio.CancelScope(shield=True):  # AnyIO would cancel this wait again on every turn
+    with anyio.CancelScope(shield=True):  # AnyIO would cancel this wait again on every loop turn
         while tasks := [task for task in tasks if not task.done()]:
             try:
                 await asyncio.wait(tasks)

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 from agrad.engine.backward.call import Call
-from agrad.engine.commit.transaction import afterwards, commit
 from agrad.engine.drivers import awaited
 from agrad.engine.drivers.requests import Await, Kernel, Nested
 from agrad.graph import costs
+from agrad.modes import MODE
 
 _MAX_FRAMES = 600  # per thread, whatever the recursion limit: nesting uses the C stack too
 _BUDGET = 10 * costs.SLICE  # between two looks at INTERRUPT
@@ -35,12 +35,16 @@ _this_thread = _ThisThread()
 def run(call: Call) -> None:
     """Take a call to its end."""
     try:
-        call.frame = sys._getframe(1)
+        call.status.frame = sys._getframe(1)
+        runner = MODE.get().runner
+        if runner is not None and not call.contexts.tracing and runner.can_give_way():
+            runner.wait(awaited.run(call))  # under `compute`, it need not block after all
+            return
         call.start()
-        if call.instruments and users_loop_is_running():
+        if call.instruments and runner is None and users_loop_is_running():
             for instrument in call.instruments:
                 instrument.blocked_loop(call)
-        if call.depth and _stack_is_deep():
+        if call.place.depth and _stack_is_deep():
             _run_on_fresh_thread(call)
         else:
             _run_here(call)
@@ -53,34 +57,31 @@ def run(call: Call) -> None:
 def _run_here(call: Call) -> None:
     if _drive(call):
         if _loop_is_running():  # refuse now, while nothing is written
-            for code in afterwards(call):
+            for code in call.transaction.after_commit():
                 hook = inspect.unwrap(code.function)
                 if any(map(inspect.iscoroutinefunction, (hook, type(hook).__call__))):
                     raise _needs_await(code.what)
-        commit(call)
-        if not call.callbacks:
-            return
-        call.begin_callbacks()
-        if _drive(call):
+        call.commit()
+        if call.finished or _drive(call):  # its callbacks
             return
     _finish_on_own_loop(call)
 
 
-def _drive(owner: Call) -> bool:
+def _drive(top: Call) -> bool:
     """Run a call and its inner calls. Returns False on meeting something to await."""
-    calls, interrupt = [owner], INTERRUPT.get()
+    calls, interrupt = [top], INTERRUPT.get()
     while True:
-        owner.raise_if_failed()
+        top.transaction.raise_if_failed()
         if interrupt is not None:
             interrupt()
         call = calls[-1]
         request = call.request
         if isinstance(request, Kernel):
-            call.request = None
+            call.take_request()
             call.resume(request, request.run())
         elif isinstance(request, Nested):
             if request.call.finished:
-                call.request = None
+                call.take_request()
                 call.resume(request, None)
             else:
                 calls.append(request.call)
@@ -90,7 +91,7 @@ def _drive(owner: Call) -> bool:
             return False  # the requests stay unserved, for the scheduler to find
         elif not call.finished:
             call.advance(_BUDGET)
-        elif calls.pop() is owner:
+        elif calls.pop() is top:
             return True
 
 
@@ -126,10 +127,10 @@ def _run_on_fresh_thread(call: Call) -> None:
 
     def work() -> None:
         _this_thread.holds_up_loop, _this_thread.own_loop = holds_up_loop, own_loop
-        call.thread = threading.get_ident()
+        call.status.thread = threading.get_ident()
         if not inherited:
             INTERRUPT.set(interrupt)
-            call.set_for_user_code(INTERRUPT, interrupt)
+            call.contexts.set_for_user_code(INTERRUPT, interrupt)
         try:
             _run_here(call)
         except BaseException as error:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from agrad import forks
-from agrad.engine.settings import SETTINGS
+from agrad.engine.settings import AFTER_CHANGE, SETTINGS
 from agrad.graph import costs
 from agrad.graph.blas_priority import always_give_way
 
@@ -38,7 +38,7 @@ class Backlog:
             _run_first(heap, False)
 
 
-def detach(function: Callable[..., None], *args: Any) -> None:
+def run_in_background(function: Callable[..., None], *args: Any) -> None:
     """Run housekeeping that nobody waits for."""
     if not _submit(_LONG, function, *args):
         function(*args)
@@ -97,5 +97,6 @@ def _forget_threads() -> None:
     _lanes, _lock, _workers = (), threading.Lock(), 0
 
 
+AFTER_CHANGE.append(resize)
 forks.in_child(_forget_threads)
 _keep_freed_memory()

@@ -1,24 +1,23 @@
-"""What a call cannot do by itself, and so asks of its driver."""
+"""What work cannot do by itself, and so asks of its driver."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Awaitable, Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agrad.errors import NestingError
 from agrad.forks import fence
-from agrad.graph.node import Node, Rules
 
 if TYPE_CHECKING:
     from agrad.engine.backward.call import Call
-    from agrad.engine.backward.visit import Visit
+    from agrad.engine.instruments import Span
 
 
 class UserCode(NamedTuple):
-    """Call a hook or a `Function`. The call does this itself, unless it has to be awaited."""
+    """A hook, a callback or a `Function.backward`, with its arguments and its name for errors."""
 
     what: str
     function: Callable[..., Any]
@@ -36,35 +35,45 @@ class UserCode(NamedTuple):
 
 
 class Request:
-    """Something that a visit is suspended on, until the driver calls `Call.resume`."""
-
-    visit: Visit
+    """Something that work waits for, until the driver calls `Work.resume`."""
 
     def release(self) -> None:
-        """Let go of what it holds: it was answered, or the call has ended without the answer."""
+        """Let go of what it holds: it was answered, or the work has ended without the answer."""
 
 
 class Kernel(Request):
     """Run arithmetic of our own. It waits for nothing and changes nothing that others see."""
 
-    context: Context
     ended = False
 
     def __init__(self, cost: float, function: Callable[..., Any], *args: Any) -> None:
         self.cost = cost
-        self._work: tuple[Callable[..., Any], tuple[Any, ...]] | None = (function, args)
+        self._task: tuple[Callable[..., Any], tuple[Any, ...]] | None = (function, args)
+
+    def prepare(self, name: str, context: Context, span: Span | None) -> None:
+        """Say what to call it, which context it runs in, and where a profile wants its times."""
+        self.name, self._context, self._span = name, context, span
 
     def run(self, pooled: bool = False) -> Any:
-        work, self._work = self._work, None
-        if work is None:
+        with fence():
+            return self.run_unfenced(pooled)
+
+    def run_unfenced(self, pooled: bool = False) -> Any:
+        """For a kernel that is made of ops, which take the fence one by one."""
+        task, self._task = self._task, None
+        if task is None:
             return None
-        with fence(), self.visit.timing(pooled):
-            answer = self.context.run(work[0], *work[1])
+        function, args = task
+        if self._span is None:
+            answer = self._context.run(function, *args)
+        else:
+            with self._span.timing(pooled):
+                answer = self._context.run(function, *args)
         self.ended = True
         return answer
 
     def release(self) -> None:
-        self._work = None
+        self._task = None
 
 
 class Await(Request):
@@ -74,7 +83,7 @@ class Await(Request):
         self.code = code
         self.awaitable = awaitable
         self.context = context
-        self.task: Any = None
+        self.task: Any = None  # set by the scheduler
 
     def release(self) -> None:
         coroutine, self.task = self.awaitable, None
@@ -82,7 +91,7 @@ class Await(Request):
             inspect.iscoroutine(coroutine)
             and inspect.getcoroutinestate(coroutine) == "CORO_CREATED"
         ):
-            coroutine.close()
+            coroutine.close()  # or Python would warn that it was never awaited
 
 
 class Nested(Request):
@@ -93,18 +102,3 @@ class Nested(Request):
 
     def release(self) -> None:
         self.call.close()
-
-
-Steps = Generator[UserCode | Kernel | Nested, Any, Any]
-
-
-class Procedure(Rules):
-    """The backward of a node that is more than rules on arrays: a `Function`, a checkpoint."""
-
-    __slots__ = ()
-
-    def backward(
-        self, visit: Visit, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
-    ) -> Steps:
-        """Yield requests, and return a conforming gradient, or None, for each parent."""
-        raise NotImplementedError
