@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from agrad.errors import NotDifferentiableError
 from agrad.graph.scalars import as_buffer, of_same_kind
 from agrad.graph.value import Result, Value, array_of, concrete, is_recorded, wrap
+from agrad.tensors.scipy_advice import advice
 from agrad.tensors.watched import usual_type
 
 _USUAL_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))  # which repr leaves out
@@ -147,10 +148,16 @@ class Conversion(Value):
         return (attributes or {}) | {name: slots[name] for name in slots if name not in _OWN_SLOTS}
 
     def _refuse_if_recorded(self, target: str) -> None:
-        if is_recorded(self):
+        if not is_recorded(self):
+            return
+        on_purpose = "To drop it on purpose, use .item(), .numpy() or .detach()."
+        if found := advice():
             raise NotDifferentiableError(
-                f"turning this tensor into {target} would drop its gradient. To keep it, use np.* "
-                "functions, ag.array([a, b]) for a list of tensors, ag.zeros(shape) as a buffer to "
-                "write into, and ag.special for SciPy's logsumexp, softmax, log_softmax, polygamma "
-                "and multigammaln. To drop it on purpose, use .item(), .numpy() or .detach()."
+                f"{found[0]} turns this tensor into {target}, which would drop its gradient. "
+                f"{found[1]} {on_purpose}"
             )
+        raise NotDifferentiableError(
+            f"turning this tensor into {target} would drop its gradient. To keep it, use np.* "
+            "functions, ag.array([a, b]) for a list of tensors, ag.r_ and ag.c_ for NumPy's, and "
+            f"ag.zeros(shape) as a buffer to write into. {on_purpose}"
+        )

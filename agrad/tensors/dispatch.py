@@ -6,7 +6,8 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Collection
-from typing import Any
+from types import ModuleType
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -25,9 +26,19 @@ _ANY_KEYWORDS = frozenset({np.apply_along_axis, np.savez, np.savez_compressed})
 
 
 class Dispatch(Value):
-    """NumPy's two override protocols."""
+    """NumPy's two override protocols, and the array API standard's."""
 
     __slots__ = ()
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        # NumPy refuses a version that it does not know.
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        return load_module("agrad.array_api")
+
+    def to_device(self, device: Literal["cpu"], /, *, stream: None = None) -> Self:
+        """The tensor itself: "cpu" is the only device."""
+        np.empty(0).to_device(device, stream=stream)
+        return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and (function := DISPATCH.get(ufunc)) is not None:

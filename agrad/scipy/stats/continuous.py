@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from agrad.graph.value import plain
 from agrad.ops.special import gaussian
+from agrad.ops.special.unwrapped import special
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.operands import Array, Operand
 from agrad.scipy.stats.distribution import (

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from agrad.graph.value import plain
+from agrad.ops.special.unwrapped import special
 from agrad.primitives.operands import Array, Operand
 from agrad.scipy.stats.distribution import (
     TAILS,

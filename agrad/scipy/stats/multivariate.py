@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from agrad.graph.value import plain
 from agrad.ops.linalg.matrices import from_triangle
 from agrad.ops.linalg.triangular import triangular_solved
+from agrad.ops.special.unwrapped import special
 from agrad.primitives.following import refuse
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
