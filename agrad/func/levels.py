@@ -23,6 +23,7 @@ from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node, Rules
 from agrad.graph.value import alias, array_of, as_value, wrap
 from agrad.modes import is_grad_enabled
+from agrad.primitives.subclasses import refuse_own_arithmetic
 from agrad.tensors.core import Tensor
 
 T = TypeVar("T")
@@ -88,6 +89,7 @@ def snapshot(value: Any, path: str) -> Tensor:
     if isinstance(value, Tensor):
         return alias(value)
     try:
+        refuse_own_arithmetic([type(value)])
         return Tensor(value)
     except TypeError as error:
         if isinstance(value, np.ndarray):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import Value, is_recorded, plain, wrap
+from agrad.primitives.subclasses import MASKED
 
 Operand: TypeAlias = Value | ArrayLike | list[Any] | tuple[Any, ...]
 Axis: TypeAlias = int | tuple[int, ...] | None
@@ -30,10 +31,7 @@ def operand(x: Any) -> Array:
 def numeric_array(x: Any) -> Any:
     if type(x) is not np.ndarray:
         if hasattr(x, "filled") and hasattr(x, "mask"):
-            raise TypeError(
-                "a masked array would lose its mask. Use array.filled(value), and np.where to "
-                "leave the masked entries out."
-            )
+            raise TypeError(MASKED)
         if hasattr(x, "__await__"):
             raise TypeError(f"expected numbers, but got {x!r:.80}. Did you forget an `await`?")
         x = np.asarray(x)

@@ -18,6 +18,7 @@ from agrad.primitives.layout import Layout
 from agrad.primitives.op import Op
 from agrad.primitives.operands import NUMBERS, Operand, operand
 from agrad.primitives.publishing import DISPATCH, dispatched, needs_dispatch
+from agrad.primitives.subclasses import refuse_own_arithmetic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -179,6 +180,7 @@ def _saver(layout: Layout) -> Callable[[Any, Any, Any], Any]:
 
 
 def _general(op: Op, ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Result:
+    refuse_own_arithmetic(map(type, operands))
     if options and needs_dispatch(ufunc.__name__, options):
         result: Result = dispatched(ufunc, operands, options)
         return result

@@ -18,6 +18,7 @@ from agrad.ops.reductions.ufunc_methods import UFUNC_METHODS
 from agrad.ops.shape.reshaping import refuse_subok
 from agrad.primitives.operands import NUMBERS, operand
 from agrad.primitives.publishing import DISPATCH
+from agrad.primitives.subclasses import ACCEPTED, refuse_own_arithmetic
 from agrad.tensors import outputs
 from agrad.tensors.fallback import CONSTANT, is_constant, on_arrays
 
@@ -43,7 +44,12 @@ class Dispatch(Value):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and (function := DISPATCH.get(ufunc)) is not None:
             # A call without * stays inside the interpreter's loop, and is the quicker for it.
-            return function(inputs[0]) if len(inputs) == 1 else function(*inputs)
+            if len(inputs) == 1:
+                return function(inputs[0])
+            if len(inputs) == 2 and type(inputs[0]) in ACCEPTED and type(inputs[1]) in ACCEPTED:
+                return function(inputs[0], inputs[1])
+            refuse_own_arithmetic(map(type, inputs))
+            return function(*inputs)
         return _ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(
@@ -64,6 +70,8 @@ class Dispatch(Value):
             )
         function = DISPATCH.get(func)
         if function is not None:
+            if len(types) > 1:
+                refuse_own_arithmetic(types)
             return function(*args, **kwargs)
         if func in outputs.WRITERS:
             return outputs.write(func, args, kwargs)
@@ -112,6 +120,7 @@ def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[s
         harmless = is_constant(ufunc, inputs, method)
         numpys = ufunc if method == "__call__" else getattr(ufunc, method)
         return on_arrays(numpys, name, inputs, kwargs, harmless)
+    refuse_own_arithmetic(map(type, inputs))
     if method in ("__call__", "outer"):
         return _with_keywords(ufunc, function, inputs, kwargs)
     return function(*inputs, **kwargs)
@@ -161,17 +170,28 @@ def _elementwise_into(ufunc: np.ufunc, inputs: tuple[Any, ...], kwargs: dict[str
     if ufunc.signature:
         raise TypeError(f"`{ufunc.__name__}` is not elementwise, so it takes no `where=`.")
 
-    # Only the chosen elements are computed, so the others can neither warn nor give NaN.
+    refuse_own_arithmetic(map(type, inputs))
     mask = outputs.as_mask(where)
     operands = [x if type(x) in NUMBERS else operand(x) for x in inputs]
-    shapes = [getattr(x, "shape", ()) for x in (mask, out, *operands)]
-    mask = np.broadcast_to(mask, np.broadcast_shapes(*shapes))
-    chosen = [x if type(x) in NUMBERS else np.broadcast_to(x, mask.shape)[mask] for x in operands]
-    values = _ufunc(ufunc, "__call__", tuple(chosen), kwargs)
+    shape = np.broadcast_shapes(*[getattr(x, "shape", ()) for x in (mask, out, *operands)])
+    if out is not None and out.shape != shape:
+        raise ValueError(f"`out` has shape {out.shape}, but the result {shape}.")
+    mask = np.broadcast_to(mask, shape)
+
+    # Only the chosen elements are computed, so the others can neither warn nor give NaN.
+    def chosen(x: Any) -> Any:
+        if followed:  # how many they are must not decide a shape, so ones stand in for the others
+            return np.where(mask, x, x.dtype.type(1))
+        return np.broadcast_to(x, shape)[mask]
+
+    followed = isinstance(mask, Value)
+    arguments = tuple(x if type(x) in NUMBERS else chosen(x) for x in operands)
+    values = _ufunc(ufunc, "__call__", arguments, kwargs)
     if out is None:  # NumPy leaves the other elements as it finds them in memory
-        return with_item(np.zeros(mask.shape, values.dtype), mask, values)
-    if out.shape != mask.shape:
-        raise ValueError(f"`out` has shape {out.shape}, but the result {mask.shape}.")
+        zeros = np.zeros(shape, values.dtype)
+        return np.where(mask, values, zeros) if followed else with_item(zeros, mask, values)
     outputs.check_cast(values.dtype, out.dtype, casting)
+    if followed:
+        return outputs.write_where(out, mask, values)
     out[mask] = values
     return out

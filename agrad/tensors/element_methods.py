@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from agrad.graph.value import Result, Value
-from agrad.ops.indexing import subscripts
+from agrad.ops.indexing import sorting, subscripts
 from agrad.primitives.operands import Operand
 from agrad.tensors.dispatch import call
 from agrad.tensors.outputs import into_tensor
@@ -65,19 +65,33 @@ class ElementMethods(Value):
         """Set the elements at these flat indices."""
         call(np.put, self, indices, values, mode)
 
-    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+    def sort(
+        self,
+        axis: int = -1,
+        kind: str | None = None,
+        *,
+        stable: bool | None = None,
+        descending: bool | None = None,
+    ) -> None:
         """Sort in place."""
-        into_tensor(self, lambda: call(np.sort, self, axis, kind=kind, stable=stable))
+        into_tensor(
+            self, lambda: sorting.sort(self, axis, kind, stable=stable, descending=descending)
+        )
 
     def partition(self, kth: Operand, axis: int = -1) -> None:
         """Partition in place."""
         into_tensor(self, lambda: call(np.partition, self, kth, axis))
 
     def argsort(
-        self, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+        self,
+        axis: int | None = -1,
+        kind: str | None = None,
+        *,
+        stable: bool | None = None,
+        descending: bool | None = None,
     ) -> Any:
         """The indices that would sort the tensor."""
-        return call(np.argsort, self, axis, kind, stable=stable)
+        return call(np.argsort, self, axis, kind, stable=stable, descending=descending)
 
     def argpartition(self, kth: Operand, axis: int | None = -1) -> Any:
         """The indices that would partition the tensor."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from agrad.graph import costs
+from agrad.graph.node import Shape
 from agrad.graph.value import Value, plain, wrap
 from agrad.graph.views import held_array
 from agrad.ops.indexing.keys import Key, as_key
-from agrad.ops.indexing.subscripts import scatter, storable
-from agrad.primitives.operands import NUMBERS, constant, operand
+from agrad.ops.indexing.subscripts import getitem, scatter, storable
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.following import as_array
+from agrad.primitives.operands import NUMBERS, Array, constant, operand
 from agrad.tensors.fallback import is_constant, on_arrays
 from agrad.tensors.writes import Writes
 
@@ -74,8 +78,14 @@ def check_cast(source: np.dtype[Any], target: np.dtype[Any], casting: Any) -> No
         )
 
 
-def as_mask(where: Any) -> NDArray[np.bool_]:
-    mask = np.asarray(constant(where, "`where`"))
+def write_where(target: Any, mask: Value, values: Any) -> Any:
+    """Write the elements of `values` where a followed mask holds."""
+    values = storable(values, target.dtype).astype(target.dtype)
+    return update(target, lambda current: np.where(mask, values, current))
+
+
+def as_mask(where: Any) -> Array:
+    mask = as_array(constant(where, "`where`"))
     return mask.astype(bool, casting="safe" if hasattr(where, "dtype") else "unsafe")
 
 
@@ -96,13 +106,28 @@ def write(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         source = np.result_type(given, dtype) if type(given) in NUMBERS else values.dtype
         check_cast(source, dtype, casting)
 
-    # NumPy writes each value's number instead of the value, which shows where that one goes.
-    sources = np.full(shape, -1)
-    numbers = np.arange(values.size).reshape(values.shape)
-    on_arrays(func, func.__name__, (sources, *places, numbers, *rest), settings, harmless=True)
+    sources = _sources(func, shape, places, values.shape, rest, [*settings], *settings.values())
     written = sources >= 0
-    picked = values.reshape(-1)[sources[written]]
-    target[written] = picked
+    if not isinstance(written, Value):
+        target[written] = values.reshape(-1)[sources[written]]
+    elif values.size:
+        write_where(target, written, values.reshape(-1)[sources])
+
+
+def _sources_forward(
+    func: Any, shape: Shape, places: Any, values: Shape, rest: Any, names: Any, *settings: Any
+) -> Any:
+    """For each element, which value goes there, or -1: NumPy writes the values' numbers."""
+    sources, numbers = np.full(shape, -1), np.arange(math.prod(values)).reshape(values)
+    func(sources, *places, numbers, *rest, **dict(zip(names, settings, strict=True)))
+    return sources
+
+
+_sources = ConstantOp(
+    "sources",
+    _sources_forward,
+    forward_cost=lambda func, shape, *others: 3 * math.prod(shape) * costs.ELEMENT,
+)
 
 
 def at(ufunc: np.ufunc, target: Any, index: Any, *others: Any) -> None:
@@ -118,7 +143,7 @@ def at(ufunc: np.ufunc, target: Any, index: Any, *others: Any) -> None:
             check_cast(values.dtype, current.dtype, "same_kind")
             # Repeats are added up first, which booleans and small integers could not hold.
             values = values.astype(np.result_type(values.dtype, current.dtype), copy=False)
-            values = np.broadcast_to(values, plain(current)[key].shape)
+            values = np.broadcast_to(values, getitem(plain(current), key).shape)
             return ufunc(current, scatter(values, current.shape, key)).astype(current.dtype)
         result = on_arrays(np.array, name, (current,), {})
         on_arrays(ufunc.at, name, (result, key, *others), {})

@@ -69,6 +69,20 @@ def is_followed_mask(entry: Any) -> bool:
     return isinstance(entry, Value) and entry._array.dtype == bool
 
 
+def selected_size(shape: Shape, key: Key) -> int:
+    """About how many elements an index with arrays in it selects, from shapes alone."""
+    taken = sum(_axes_used(entry) for entry in key if entry is not ...)
+    picks, lengths, axis = 1, list(shape), 0
+    for entry in key:
+        count = len(shape) - taken if entry is ... else _axes_used(entry)
+        if type(entry) is np.ndarray:
+            picks = max(picks, entry.size)
+        if type(entry) in (int, np.ndarray):
+            lengths[axis : axis + count] = [1] * count
+        axis += count
+    return picks * math.prod(lengths)
+
+
 def along(axis: int, index: Any) -> Key:
     """The key that applies `index` to one axis, which is not negative."""
     return (slice(None),) * axis + (index,)

@@ -1,6 +1,7 @@
 """Reading and writing elements by index."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from agrad.graph.value import Value, is_recorded, record
 from agrad.graph.views import mark_view
 from agrad.modes import MODE
 from agrad.ops.indexing.keys import Key as Key
-from agrad.ops.indexing.keys import add_at, is_followed_mask, last_writes, may_repeat
+from agrad.ops.indexing.keys import add_at, is_followed_mask, last_writes, may_repeat, selected_size
 from agrad.ops.indexing.keys import as_key as as_key
 from agrad.ops.indexing.keys import is_basic as is_basic
 from agrad.primitives.constant_op import ConstantOp
@@ -76,12 +77,20 @@ def _slice_rule(g: Array, x_shape: Shape, key: Key) -> Array:
 
 
 get_slice = view("getitem", lambda x, key: x[key], _slice_rule, cost=1, kind="slice")
-_unslice = primitive("scatter", _unslice_forward, lambda g, key: g[key], cost=0, holomorphic=False)
+_unslice = primitive(
+    "scatter",
+    _unslice_forward,
+    lambda g, key: g[key],
+    cost=0,
+    forward_cost=lambda values, shape, key: prod(shape) * costs.ELEMENT,
+    holomorphic=False,
+)
 gather = primitive(
     "getitem",
     lambda x, key: x[key],
     lambda g, x_shape, key: scatter(g, x_shape, key),
     cost=lambda x, out: (x.size + _INDEXED * out.size) * costs.ELEMENT,
+    forward_cost=lambda x, key: _INDEXED * selected_size(x.shape, key) * costs.ELEMENT,
     shape_from_values=lambda x, key: any(map(is_followed_mask, key)),
     holomorphic=False,
 )
@@ -91,6 +100,7 @@ scatter: Callable[..., Array] = primitive(
     lambda values, shape, key: add_at(shape, key, values),
     lambda g, key: g[key],
     cost=lambda values: _INDEXED * values.size * costs.ELEMENT,
+    forward_cost=lambda values, shape, key: (prod(shape) + _INDEXED * values.size) * costs.ELEMENT,
     holomorphic=False,
 )
 # put(value, x, key) is a copy of `x` after `x[key] = value`.

@@ -19,6 +19,7 @@ from agrad.ops.linalg.tiles import GIL_OUTPUTS, flop_cost, tiled, whole
 from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import DISPATCH, dispatched, needs_dispatch
+from agrad.primitives.subclasses import refuse_own_arithmetic
 
 _LONG = 20_000  # multiplications in one matrix of a batch, from which a Python loop costs little
 _SMALL = 4_096  # elements in each operand, up to which overhead matters and memory order does not
@@ -188,6 +189,7 @@ def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **optio
 
 
 def _any_rank(x: Any, y: Any, dtype: DTypeLike | None, op: Op = _general) -> Result:
+    refuse_own_arithmetic((type(x), type(y)))
     if is_sparse(x) or is_sparse(y):
         out = sparse_matmul(x, y, dtype)
     else:
