@@ -54,11 +54,11 @@ class Batched:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return self._first_example().strides
+        return self.first_example().strides
 
     @property
     def flags(self) -> Any:
-        return self._first_example().flags
+        return self.first_example().flags
 
     @property
     def base(self) -> Any:
@@ -72,7 +72,8 @@ class Batched:
             stack = stack.stack
         return np.asarray(stack)
 
-    def _first_example(self) -> NDArray[Any]:
+    def first_example(self) -> NDArray[Any]:
+        """A true array to ask about shapes and strides, which all the examples share."""
         stack = self._all_examples()
         if not stack.size:
             return np.empty(self.shape, self.dtype)
@@ -80,7 +81,7 @@ class Batched:
         return example
 
     def __len__(self) -> int:
-        return len(self._first_example())
+        return len(self.first_example())
 
     def __repr__(self) -> str:
         return f"<for each example: {self._all_examples()}>"
@@ -95,7 +96,7 @@ class Batched:
             return repr(self)
         if func not in _NO_VALUES:
             self._refuse()
-        return func(*[x._first_example() if type(x) is Batched else x for x in args], **kwargs)
+        return func(*[x.first_example() if type(x) is Batched else x for x in args], **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -111,4 +112,12 @@ class Batched:
 
     __array__ = __array_ufunc__ = __getitem__ = __bool__ = __reduce__ = _refuse
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _refuse
+    __int__ = __index__ = __float__ = __complex__ = _refuse
     __hash__ = object.__hash__
+
+
+def one_example(x: Any) -> Any:
+    """`x`, or a list or tuple, with true arrays in place of batched ones. Not for their values."""
+    if type(x) in (list, tuple):
+        return type(x)(map(one_example, x))
+    return x.first_example() if type(x) is Batched else x

@@ -9,24 +9,30 @@ that does, is `Batched`: it has one example's shape, and `.stack` has them all a
 Every other argument is *shared*. The rule returns the outputs, each with that first axis, or
 `NotImplemented` to have the op run in a loop, which is also what an op with no rule does. Like a
 derivative, it is written in ops, and so works on plain arrays and on tensors.
+Examples should lie one after another in memory, as layout decides whether a reshape is a view.
 
 Most ops take their rule from a builder below, and an elementwise op needs none.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from agrad.graph.batched import Batched as Batched
-from agrad.primitives.operands import NUMBERS, Array
+from agrad.graph.value import Value
+from agrad.primitives.layout import parameters
+from agrad.primitives.operands import Array
 
 if TYPE_CHECKING:
     from agrad.primitives.op import Op
 
 BatchRule: TypeAlias = Callable[..., Any]
+
+_ARRAYS = (Batched, np.ndarray, Value, np.generic)
 
 
 def holds_batched(x: Any) -> bool:
@@ -62,35 +68,48 @@ def shifted(axis: int | Sequence[int] | None, ndim: int) -> Any:
     return None if None in axes else axes
 
 
+@functools.cache
+def place_of(op: Op, name: str) -> int:
+    """Which of the op's arguments its forward calls `name`."""
+    return parameters(op.forward).index(name)
+
+
 def elementwise(op: Op, size: int, *args: Any) -> Any:
     """The rule of an op all of whose arrays broadcast against each other."""
     ndim = 0
     for x in args:
-        if isinstance(x, list | tuple):
+        if isinstance(x, _ARRAYS):
+            ndim = max(ndim, x.ndim)  # type: ignore[union-attr]
+        elif isinstance(x, list | tuple):
             return NotImplemented
-        if type(x) not in NUMBERS:
-            ndim = max(ndim, getattr(x, "ndim", 0))
     return op(*[aligned(x, ndim) for x in args])
 
 
-def along(*names: str, new_axes: int = 0) -> BatchRule:
+def along(*names: str, new_axes: int = 0, arrays: int | None = None) -> BatchRule:
     """For an op that works along the axes in the settings `names`, and treats the others alike.
 
-    Such a setting is an axis, a tuple of them, or None for all. The op's arrays, masks among them,
-    broadcast against each other. `new_axes` is 1 if the axis is one that the op adds.
+    Such a setting is an axis, a tuple of them, or None for all. The op's operands broadcast against
+    each other, and so do masks among its settings.
+
+    Args:
+        new_axes: 1 if the axis is one that the op adds, as for `stack`.
+        arrays: How many of the first arguments are treated as operands, if that is another number.
     """
 
     def rule(op: Op, size: int, *given: Any) -> Any:
-        count = max(op.operand_count, 1)
+        count = arrays or op.operand_count or 1
         operands, args = given[0] if op.variadic else given[:count], list(given)
-        ndim = max(x.ndim for x in operands)
+        ndim = max([x.ndim for x in operands])
         for name in names:
-            place = op.arguments.index(name)
+            place = place_of(op, name)
             args[place] = shifted(args[place], ndim + new_axes)
             if args[place] is None:
                 return NotImplemented
         for x in args[count:]:
-            if getattr(x, "ndim", 0) > ndim or (type(x) is not Batched and holds_batched(x)):
+            if isinstance(x, _ARRAYS) and x.dtype == bool:  # type: ignore[union-attr]
+                if x.ndim > ndim:  # type: ignore[union-attr]
+                    return NotImplemented
+            elif holds_batched(x):
                 return NotImplemented
         settings = [aligned(x, ndim) for x in args[count:]]
         if not op.variadic:
@@ -113,7 +132,7 @@ def over_leading_axes(*core: int | None, broadcasts: bool = True) -> BatchRule:
         ranks = {
             place: rank
             for place, rank in enumerate(core)
-            if rank is not None and hasattr(given[place], "ndim")
+            if rank is not None and isinstance(given[place], _ARRAYS)
         }
         leading = [given[place].ndim - rank for place, rank in ranks.items()]
         others = [x for place, x in enumerate(given) if place not in ranks]

@@ -35,8 +35,7 @@ class ConstantOp(Op):
         from_task: Callable[[], Any] | None = None,
         **options: Any,
     ) -> None:
-        options.setdefault("arguments", ())  # only a batching rule needs their names
-        super().__init__(name, forward, (), **options)
+        super().__init__(name, forward, (), arguments=(), **options)
         self.from_task = from_task
 
     def __call__(self, *args: Any) -> Array:

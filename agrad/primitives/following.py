@@ -14,7 +14,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
+from agrad.graph.batched import one_example
 from agrad.graph.value import Value
+from agrad.primitives.batching import on_stack
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.operands import Array, holds_tensor, operand
 
@@ -62,7 +64,11 @@ def _check_forward(wrong: Any, complain: Callable[[], object]) -> Any:
     return np.zeros((), bool)  # every op gives an array
 
 
-_check = ConstantOp("check", _check_forward)
+_check = ConstantOp(
+    "check",
+    _check_forward,
+    batch=on_stack(lambda op, wrong, complain: np.broadcast_to(op(wrong, complain), len(wrong))),
+)
 
 
 def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
@@ -75,4 +81,4 @@ def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
 
 def metadata(x: Array) -> Any:
     """An operand's array, to ask NumPy about its shape, dtype or strides, and never its values."""
-    return x._array if isinstance(x, Value) else x
+    return one_example(x._array) if isinstance(x, Value) else x

@@ -21,6 +21,7 @@ import numpy as np
 from agrad.errors import NotDifferentiableError
 from agrad.forks import fence
 from agrad.graph import costs
+from agrad.graph.batched import one_example
 from agrad.graph.node import MultiOutputNode, Node
 from agrad.graph.value import Value, wrap
 from agrad.modes import MODE, Mode
@@ -72,8 +73,8 @@ class Op:
         self.batch = batch
         self._rules = rules
         self._shape_from_values = shape_from_values
-        self.arguments = layouts.parameters(forward) if arguments is None else arguments
-        self._sources = [*self.arguments, "out", "stash"]
+        names = layouts.parameters(forward) if arguments is None else arguments
+        self._sources = [*names, "out", "stash"]
         self._needs = [rule and layouts.parameters(rule)[1 + variadic :] for rule in rules]
         self._holomorphic = holomorphic
         self._repair = elementwise and not finite
@@ -251,7 +252,8 @@ class Op:
             saved.append(_shape_of(sources[index]))
 
         if callable(self._cost):
-            work = self._cost(*[sources[index] for index in self._cost_needs])
+            needs = [sources[index] for index in self._cost_needs]
+            work = self._cost(*(needs if mode.interpreter is None else map(one_example, needs)))
             cost = len(parents) * (costs.NODE + work)
         elif self.variadic:
             cost = len(parents) * costs.NODE + size * self._cost * costs.ELEMENT

@@ -13,6 +13,7 @@ from agrad.graph.value import Value, is_recorded, plain
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.operands import contains_tensor, operand, unwrapped
 from agrad.tensors.conversion import read_only
+from agrad.tensors.fallback_batching import RULES
 
 # These look at shapes and dtypes alone, so no interpreter needs to see them.
 _NO_VALUES: frozenset[Any] = frozenset(
@@ -97,6 +98,7 @@ class NumpyOp(ConstantOp):
             self._call_numpy,
             elementwise=regular and ufunc is not None and ufunc.signature is None,
             shape_from_values=not regular,
+            batch=RULES.get(function) if regular else None,
             cost=_PASSES.get(function, 1 if regular else 10),
         )
 

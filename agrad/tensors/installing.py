@@ -15,6 +15,7 @@ import numpy as np
 
 from agrad.forks import GRAPH_LOCK
 from agrad.graph import costs
+from agrad.graph.batched import Batched, BatchingError
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
 from agrad.graph.value import Value
@@ -29,6 +30,11 @@ def install(tensor: Value, array: Any, node: Node | None) -> None:
     """Give a tensor a new value. See Note [Writes]."""
     old = tensor._node
     if isinstance(old, Version) and node is old:
+        if type(array) is Batched and type(old.leaf.value) is not Batched:
+            raise BatchingError(
+                "this writes to a leaf that requires grad, but under ag.func.vmap there is a value "
+                "for each example. Compute a new tensor instead, as in `w = w - rate * g`."
+            )
         old.leaf.installed_writes += 1
         old.leaf.value = array
         node = Version(old.leaf)

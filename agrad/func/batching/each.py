@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
-from agrad.autograd.function import Function, FunctionContext
+from agrad.autograd.function import Function
 from agrad.func import trees
 from agrad.func.batching.loops import joined
 from agrad.func.batching.nodes import link
@@ -118,12 +118,12 @@ class Looped(Function):
     """The node of a `Loop` in the example's graph."""
 
     @staticmethod
-    def forward(ctx: FunctionContext, loop: Loop, outputs: list[Tensor], *inputs: Tensor) -> Any:
+    def forward(ctx: Any, loop: Loop, outputs: list[Tensor], *inputs: Tensor) -> Any:
         ctx.loop = loop
         return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: FunctionContext, *grads: Tensor) -> Any:
+    def backward(ctx: Any, *grads: Tensor) -> Any:
         return ctx.loop.backward(grads)
 
 

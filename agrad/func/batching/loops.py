@@ -33,6 +33,8 @@ def loop(op: Op, size: int, *args: Any) -> Any:
         if "read-only" not in str(error):
             raise
         refuse("writes a value into a plain array", _WRITE_TO_TENSOR)
+    if results[0] is None:
+        refuse("writes a value into a plain array or a file", _WRITE_TO_TENSOR)
     return joined(f"`{op.name}`", results, size)
 
 
@@ -68,8 +70,9 @@ def like(container: Any, items: list[Any]) -> Any:
 
 
 def _protected(x: Any) -> Any:
+    """Read-only copies of the arrays in `x`. Not views: `ufunc.at` would write to those."""
     if type(x) is Batched:
         return Batched(_protected(x.stack), x.level)
     if type(x) in (list, tuple):
         return type(x)(map(_protected, x))
-    return read_only(x) if type(x) is np.ndarray else x
+    return read_only(x.copy("K")) if type(x) is np.ndarray else x

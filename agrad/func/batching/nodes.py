@@ -61,9 +61,8 @@ def link(result: Any, stacks: Any) -> None:
 
 def stacked_node(node: Node, stack: Any) -> Node | None:
     """The counterpart of the node of a batched tensor, whose examples are `stack`."""
-    found: Node | None
-    if hasattr(node, "stacked"):
-        found = node.stacked
+    found: Node | None = getattr(node, "stacked", None)
+    if found is not None or hasattr(node, "stacked"):
         return found
     parent: Any = node.first
     if type(node) is Output and hasattr(parent, "stacked"):

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from agrad.ops.elementwise.rule_helpers import zeros
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
@@ -19,9 +20,13 @@ __all__ = ["angle", "conj", "conjugate", "imag", "real", "real_if_close"]
 conjugate = conj = unary(
     np.conjugate, lambda g: np.conjugate(g), cost=1, holomorphic=False, finite=True
 )
-_real = primitive("real", lambda x: x.real, lambda g: g, holomorphic=False)
-_imag = primitive("imag", lambda x: x.imag, lambda g: g * 1j, holomorphic=False)
-_imag_of_real = primitive("imag", lambda x: np.zeros_like(x), zeros)
+_real = primitive(
+    "real", lambda x: x.real, lambda g: g, holomorphic=False, batch=batching.elementwise
+)
+_imag = primitive(
+    "imag", lambda x: x.imag, lambda g: g * 1j, holomorphic=False, batch=batching.elementwise
+)
+_imag_of_real = primitive("imag", lambda x: np.zeros_like(x), zeros, batch=batching.elementwise)
 _is_nearly_real = ConstantOp(
     "real_if_close",
     lambda x, tol: np.real_if_close(x, tol).dtype != x.dtype,

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from agrad.graph import costs
 from agrad.graph.value import Result, is_recorded, plain
 from agrad.ops.elementwise.rule_helpers import documented, masked
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array, maybe_any
 from agrad.primitives.op import primitive
@@ -172,6 +173,7 @@ _nan_to_num = primitive(
     cost=2,
     forward_cost=lambda x, *replacements: 6 * x.size * costs.ELEMENT,
     holomorphic=False,
+    batch=batching.elementwise,
 )
 
 

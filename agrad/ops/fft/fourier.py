@@ -11,6 +11,7 @@ import numpy as np
 from agrad.graph import costs
 from agrad.graph.node import Shape
 from agrad.ops.linalg.products import conjugated
+from agrad.primitives import batching
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
@@ -98,6 +99,7 @@ def _transform(numpys: Callable[..., Any], rule: Callable[..., Array]) -> Callab
         cost=_cost,
         forward_cost=_forward_cost,
         holomorphic=False,
+        batch=batching.along("axis"),
     )
 
 

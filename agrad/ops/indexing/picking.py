@@ -10,6 +10,7 @@ from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.ops.indexing.keys import along, as_key
 from agrad.ops.indexing.subscripts import gather
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array
 from agrad.primitives.operands import NUMBERS, Array, Operand, constant, operand
@@ -28,9 +29,13 @@ _taken = ConstantOp(
     "take",
     lambda length, indices, mode: np.asarray(np.arange(length).take(indices, mode=mode)),
     forward_cost=places_cost,
+    batch=batching.over_leading_axes(None, 0),
 )
 _chosen = ConstantOp(
-    "choose", lambda count, which, mode: np.choose(which, np.arange(count), mode=mode), cost=10
+    "choose",
+    lambda count, which, mode: np.choose(which, np.arange(count), mode=mode),
+    cost=10,
+    batch=batching.over_leading_axes(None, 0),
 )
 _compressed = ConstantOp(
     "compress",

@@ -8,6 +8,7 @@ import numpy as np
 from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.ops.reductions.lanes import divided, from_lanes, tied, to_lanes
+from agrad.primitives import batching
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
@@ -66,12 +67,14 @@ _carry: Callable[..., Array] = primitive(
     lambda x, source, target, axis: _carry_forward(x, source, target, axis),
     lambda g, source, target, axis: _carry(g, target, source, axis),
     cost=_cost,
+    batch=batching.along("axis", arrays=3),
 )
 _sort = primitive(
     "sort",
     _sort_forward,
     _rule,
     cost=_cost,
+    batch=batching.along("axis"),
 )
 _partition = primitive(
     "partition",
@@ -79,6 +82,7 @@ _partition = primitive(
     _rule,
     cost=_cost,
     forward_cost=lambda x, *settings: 5 * x.size * costs.ELEMENT,
+    batch=batching.along("axis"),
 )
 
 

@@ -12,6 +12,13 @@ from agrad.graph.node import Node, Shape
 from agrad.graph.value import Value, is_recorded, record
 from agrad.graph.views import mark_view
 from agrad.modes import MODE
+from agrad.ops.indexing.batched_keys import (
+    gather_each,
+    put_each,
+    scatter_each,
+    slice_each,
+    unslice_each,
+)
 from agrad.ops.indexing.keys import Key as Key
 from agrad.ops.indexing.keys import add_at, is_followed_mask, last_writes, may_repeat, selected_size
 from agrad.ops.indexing.keys import as_key as as_key
@@ -76,7 +83,9 @@ def _slice_rule(g: Array, x_shape: Shape, key: Key) -> Array:
     return (_unslice if isinstance(g, Value) else _unslice_forward)(g, x_shape, key)
 
 
-get_slice = view("getitem", lambda x, key: x[key], _slice_rule, cost=1, kind="slice")
+get_slice = view(
+    "getitem", lambda x, key: x[key], _slice_rule, cost=1, kind="slice", batch=slice_each
+)
 _unslice = primitive(
     "scatter",
     _unslice_forward,
@@ -84,6 +93,7 @@ _unslice = primitive(
     cost=0,
     forward_cost=lambda values, shape, key: prod(shape) * costs.ELEMENT,
     holomorphic=False,
+    batch=unslice_each,
 )
 gather = primitive(
     "getitem",
@@ -93,6 +103,7 @@ gather = primitive(
     forward_cost=lambda x, key: _INDEXED * selected_size(x.shape, key) * costs.ELEMENT,
     shape_from_values=lambda x, key: any(map(is_followed_mask, key)),
     holomorphic=False,
+    batch=gather_each,
 )
 # scatter(values, shape, key) is the transpose of `x[key]`: zeros, with `values` added at `key`.
 scatter: Callable[..., Array] = primitive(
@@ -102,6 +113,7 @@ scatter: Callable[..., Array] = primitive(
     cost=lambda values: _INDEXED * values.size * costs.ELEMENT,
     forward_cost=lambda values, shape, key: (prod(shape) + _INDEXED * values.size) * costs.ELEMENT,
     holomorphic=False,
+    batch=scatter_each,
 )
 # put(value, x, key) is a copy of `x` after `x[key] = value`.
 put: Op = primitive(
@@ -112,6 +124,7 @@ put: Op = primitive(
     cost=cost_of_put,
     forward_cost=lambda value, x, key: (x.size + _INDEXED * value.size) * costs.ELEMENT,
     holomorphic=False,
+    batch=put_each,
 )
 _PUT_VALUE, _PUT_BOTH = put.layout((0,), False), put.layout((0, 1), False)
 # The same for any other view: a copy of `x` after `function(x, *settings)[...] = value`.

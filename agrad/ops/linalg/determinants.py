@@ -18,8 +18,9 @@ from agrad.ops.linalg.matrices import (
 )
 from agrad.ops.linalg.solving import inverse
 from agrad.ops.reductions.recurrences import times
+from agrad.primitives import batching
 from agrad.primitives.following import maybe_any, surely_all
-from agrad.primitives.op import primitive
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand
 from agrad.primitives.publishing import implements, implements_many
 
@@ -107,6 +108,11 @@ def _cofactors_rule(g: Array, position: int, matrices: list[Array]) -> Array:
     return _cofactors([*kept, g], None)
 
 
+def _cofactors_of_each(op: Op, size: int, matrices: list[Any], known_det: Any) -> Array:
+    stacks = [batching.stacked(x, size) for x in matrices]
+    return op(stacks, None if known_det is None else batching.stacked(known_det, size))
+
+
 _cofactors = primitive(
     "cofactors",
     _cofactors_forward,
@@ -114,6 +120,7 @@ _cofactors = primitive(
     cost=lambda out: lapack_cost(30)(out),
     forward_cost=lambda matrices, known_det: lapack_cost(30 if matrices[1:] else 3)(matrices[0]),
     variadic=True,
+    batch=_cofactors_of_each,
 )
 
 
@@ -130,6 +137,7 @@ _det = primitive(
     lambda g, a, out: _scaled(g, _cofactors([a], plain(out))),
     cost=lapack_cost(3),
     forward_cost=factoring_cost(1),
+    batch=batching.over_leading_axes(2),
 )
 
 
@@ -152,6 +160,7 @@ _slogdet = primitive(
     cost=lapack_cost(3),
     forward_cost=factoring_cost(1),
     holomorphic=False,
+    batch=batching.over_leading_axes(2),
 )
 
 

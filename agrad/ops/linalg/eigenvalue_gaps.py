@@ -19,6 +19,7 @@ import numpy as np
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import is_recorded, plain
+from agrad.primitives import batching
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array
 
@@ -57,7 +58,9 @@ def _refuse_derivative(g: Array) -> Array:
     raise no_gradient("svd", "a second derivative of the vectors needs a matrix of full rank")
 
 
-_last_derivative = primitive("svd", lambda values: values.copy(), _refuse_derivative)
+_last_derivative = primitive(
+    "svd", lambda values: values.copy(), _refuse_derivative, batch=batching.elementwise
+)
 
 
 class Gaps:

@@ -19,6 +19,7 @@ from agrad.ops.linalg.matrices import (
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.solving import solved
 from agrad.ops.linalg.triangular import triangular_solved
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import maybe_any, refuse
 from agrad.primitives.op import primitive
@@ -72,6 +73,7 @@ _cholesky = primitive(
     cost=lapack_cost(7),
     forward_cost=factoring_cost(1),
     holomorphic=False,
+    batch=batching.over_leading_axes(2),
 )
 
 
@@ -123,6 +125,7 @@ _qr = primitive(
     cost=lapack_cost(7),
     forward_cost=factoring_cost(7),
     holomorphic=False,
+    batch=batching.over_leading_axes(2),
 )
 _numpys_qr = ConstantOp("qr", np.linalg.qr, forward_cost=factoring_cost(4))
 

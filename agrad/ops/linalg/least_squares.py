@@ -19,6 +19,7 @@ from agrad.ops.linalg.matrices import (
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.products import conjugated
 from agrad.ops.linalg.spectra import svd, svdvals
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array, maybe_any
 from agrad.primitives.layout import all_plain
@@ -46,6 +47,7 @@ _pinv = primitive(
     cost=lapack_cost(10),
     forward_cost=factoring_cost(25),
     holomorphic=False,
+    batch=batching.over_leading_axes(2),
 )
 # The residuals are empty unless the rank is full.
 _numpys_lstsq = ConstantOp(
@@ -125,7 +127,10 @@ def lstsq(a: Operand, b: Operand, rcond: float | None = None) -> tuple[Result, R
     return solution, residuals, rank, values
 
 
-def _cutoff_for(rank: int, values: Any) -> float:
+def _cutoff_forward(rank: int, values: Any) -> float:
     if rank in (0, len(values)):
         return 0.0
     return float(values[rank - 1] + values[rank]) / float(2 * values[0])
+
+
+_cutoff_for = ConstantOp("lstsq_cutoff", _cutoff_forward)

@@ -13,6 +13,7 @@ from agrad.graph.value import is_recorded, plain
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.products import conjugated
 from agrad.ops.linalg.tiles import flop_cost
+from agrad.primitives import batching
 from agrad.primitives.following import surely_all
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
@@ -70,7 +71,11 @@ def square(a: Operand, name: str) -> Array:
 
 # `x` with another array's value: NumPy's own, where the differentiable form rounds differently.
 with_value = primitive(
-    "with_value", lambda x, value: np.array(value), lambda g: g, holomorphic=False
+    "with_value",
+    lambda x, value: np.array(value),
+    lambda g: g,
+    holomorphic=False,
+    batch=batching.over_leading_axes(0, 0, broadcasts=False),
 )
 
 
@@ -97,7 +102,14 @@ def _complete_rule(g: Array, a: Array, upper: bool) -> Array:
     return g * np.where(is_hermitian, 1, weights.T if upper else weights)
 
 
-_completed = primitive("hermitian", _complete, _complete_rule, cost=8, holomorphic=False)
+_completed = primitive(
+    "hermitian",
+    _complete,
+    _complete_rule,
+    cost=8,
+    holomorphic=False,
+    batch=batching.over_leading_axes(2),
+)
 
 
 def from_triangle(a: Operand, upper: bool, name: str) -> Array:

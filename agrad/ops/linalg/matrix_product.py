@@ -16,6 +16,7 @@ from agrad.graph.value import Result, Value, record, wrap
 from agrad.modes import MODE
 from agrad.ops.linalg.sparse_product import is_sparse, sparse_matmul
 from agrad.ops.linalg.tiles import GIL_OUTPUTS, flop_cost, tiled, whole
+from agrad.primitives import batching
 from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import DISPATCH, dispatched, needs_dispatch
@@ -111,8 +112,39 @@ def _forward_cost(x: Any, y: Any) -> float:
     return float(2 * outputs * x.shape[-1] * flop_cost(np.result_type(x, y)) + memory)
 
 
+def _product_of_each(op: Op, size: int, x: Any, y: Any) -> Array:
+    if not (x.ndim and y.ndim) or x.shape[-1] != y.shape[-2 if y.ndim > 1 else 0]:
+        return NotImplemented
+    # With a shared matrix, one large product is faster than a stack of small ones.
+    if type(y) is not batching.Batched and y.ndim <= 2:
+        return _general(x.stack, y)
+    if type(x) is not batching.Batched and x.ndim <= 2 and y.ndim == 1:
+        return _general(y.stack, x.T)
+    if y.ndim == 1:
+        return _product_of_each(op, size, x, _with_axis(y, -1))[..., 0]
+    if x.ndim == 1:
+        return _product_of_each(op, size, _with_axis(x, -2), y)[..., 0, :]
+    ndim = max(x.ndim, y.ndim)
+    a, b = batching.aligned(x, ndim), batching.aligned(y, ndim)
+    return a * b if x.shape[-1] == 1 else _general(a, b)  # BLAS is slow at many outer products
+
+
+def _with_axis(vector: Any, axis: int) -> Any:
+    """A vector, batched or shared, as a column for -1 and a row for -2."""
+    key = (..., None) if axis == -1 else (..., None, slice(None))
+    if type(vector) is batching.Batched:
+        return batching.Batched(vector.stack[key], vector.level)
+    return vector[key]
+
+
 _general = Op(
-    "matmul", _forward, [_rule_x, _rule_y], cost=_cost, forward_cost=_forward_cost, stash=True
+    "matmul",
+    _forward,
+    [_rule_x, _rule_y],
+    cost=_cost,
+    forward_cost=_forward_cost,
+    stash=True,
+    batch=_product_of_each,
 )
 
 
@@ -137,7 +169,8 @@ _small = Op(
     lambda x, y: x.dot(y),
     [lambda g, y: _small_product(g, y.T), lambda g, x: _small_product(x.T, g)],
     cost=lambda y, out: out.size * (len(y) * _SMALL_TERM + _SMALL_OUTPUT),
-    forward_cost=_forward_cost,  # a column times a row is large, however small they are
+    forward_cost=_forward_cost,
+    batch=_product_of_each,  # a column times a row is large, however small they are
 )
 _LEFT, _RIGHT, _BOTH = (_small.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)])
 

@@ -11,6 +11,7 @@ from agrad.graph.value import is_recorded, plain
 from agrad.ops.linalg.matrices import factoring_cost, with_value
 from agrad.ops.linalg.solving import inverse
 from agrad.ops.linalg.spectra import svdvals
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import either
 from agrad.primitives.layout import repair_zeros
@@ -68,8 +69,11 @@ _p_norm = primitive(
     _p_norm_rule,
     cost=lambda x, p: x.size * (1 if p == 2 else 20),
     holomorphic=False,
+    batch=batching.along("axes"),
 )
-_numpys_cond = ConstantOp("cond", np.linalg.cond, forward_cost=factoring_cost(10))
+_numpys_cond = ConstantOp(
+    "cond", np.linalg.cond, forward_cost=factoring_cost(10), batch=batching.over_leading_axes(2)
+)
 
 
 def _inexact(x: Operand) -> Array:

@@ -13,7 +13,8 @@ from agrad.graph.value import plain
 from agrad.ops.linalg.matrices import chain, factoring_cost, lapack_cost, square, transposed
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.tiles import flop_cost
-from agrad.primitives.op import primitive
+from agrad.primitives import batching
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 
@@ -54,17 +55,33 @@ def _solve_rule_b(g: Array, a: Array) -> Array:
     return solved(transposed(a), g)
 
 
+def _solve_each(op: Op, size: int, a: Any, b: Any) -> Array:
+    if type(a) is batching.Batched or not a.ndim == 2 == b.ndim:
+        return batching.over_leading_axes(2, 2)(op, size, a, b)
+    rows, columns = b.shape  # a shared matrix is factored once, for the columns of all examples
+    solution = op(a, b.stack.transpose(1, 0, 2).reshape(rows, size * columns))
+    return solution.reshape(rows, size, columns).transpose(1, 0, 2).copy()
+
+
 _solve = primitive(
-    "solve", lambda a, b: np.linalg.solve(a, b), _solve_rule_a, _solve_rule_b, **_COSTS
+    "solve",
+    lambda a, b: np.linalg.solve(a, b),
+    _solve_rule_a,
+    _solve_rule_b,
+    **_COSTS,
+    batch=_solve_each,
 )
 # The same for rules, where `b` is always a matrix.
-solved = primitive("solve", _solve_without_gil, _solve_rule_a, _solve_rule_b, **_COSTS)
+solved = primitive(
+    "solve", _solve_without_gil, _solve_rule_a, _solve_rule_b, **_COSTS, batch=_solve_each
+)
 inverse = primitive(
     "inv",
     lambda a: np.linalg.inv(a),
     lambda g, out: -chain(transposed(out), g, transposed(out)),
     cost=lapack_cost(2),
     forward_cost=factoring_cost(4),
+    batch=batching.over_leading_axes(2),
 )
 
 

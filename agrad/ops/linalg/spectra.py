@@ -22,6 +22,7 @@ from agrad.ops.linalg.matrices import (
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.products import conjugated
 from agrad.ops.linalg.solving import solved
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
@@ -135,6 +136,7 @@ _eigh = primitive(
     cost=lapack_cost(4),
     forward_cost=factoring_cost(10),
     holomorphic=False,
+    batch=batching.over_leading_axes(2),
 )
 _eig = primitive(
     "eig",
@@ -144,6 +146,7 @@ _eig = primitive(
     forward_cost=factoring_cost(60),
     holomorphic=False,
     shape_from_values=_may_turn_complex,
+    batch=batching.over_leading_axes(2),
 )
 _svd = primitive(
     "svd",
@@ -152,16 +155,25 @@ _svd = primitive(
     cost=lapack_cost(8),
     forward_cost=factoring_cost(20),
     holomorphic=False,
+    batch=batching.over_leading_axes(2),
 )
 # Where no gradient is wanted, NumPy need not compute the vectors.
-_numpys_eigvalsh = ConstantOp("eigvalsh", np.linalg.eigvalsh, forward_cost=factoring_cost(5))
+_numpys_eigvalsh = ConstantOp(
+    "eigvalsh",
+    np.linalg.eigvalsh,
+    forward_cost=factoring_cost(5),
+    batch=batching.over_leading_axes(2),
+)
 _numpys_eigvals = ConstantOp(
     "eigvals",
     np.linalg.eigvals,
     forward_cost=factoring_cost(40),
     shape_from_values=_may_turn_complex,
+    batch=batching.over_leading_axes(2),
 )
-_numpys_svd = ConstantOp("svd", np.linalg.svd, forward_cost=factoring_cost(20))
+_numpys_svd = ConstantOp(
+    "svd", np.linalg.svd, forward_cost=factoring_cost(20), batch=batching.over_leading_axes(2)
+)
 
 
 @implements_many(np.linalg.eigh)

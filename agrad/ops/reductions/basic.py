@@ -24,6 +24,7 @@ from agrad.ops.reductions.lanes import (
 )
 from agrad.ops.reductions.recurrences import times
 from agrad.ops.reductions.scans import products_of_the_others
+from agrad.primitives import batching
 from agrad.primitives.layout import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, operand
@@ -94,17 +95,19 @@ def _reduction(
         lambda x, axis, dtype, keepdims: reduce(x, axis, dtype, None, keepdims),
         rule,
         cost=cost,
+        batch=batching.along("axis"),
     )
 
 
 _sum = _reduction("sum", _add_reduce, _sum_rule, cost=0)
 _prod = _reduction("prod", np.multiply.reduce, _prod_rule, cost=8)
-_mean = primitive("mean", _mean_forward, _mean_rule, cost=0)
+_mean = primitive("mean", _mean_forward, _mean_rule, cost=0, batch=batching.along("axis"))
 _mean_where = primitive(
     "mean",
     lambda x, axis, dtype, keepdims, where: x.mean(axis, dtype, keepdims=keepdims, where=where),
     mean_where_rule,
     cost=3,
+    batch=batching.along("axis"),
 )
 
 
@@ -147,7 +150,9 @@ def extreme(name: str, ufunc: np.ufunc) -> Callable[..., Array]:
         return np.where(chosen, share, 0)
 
     simple = _reduction(name, ufunc.reduce, _extreme_rule, cost=3)
-    from_initial = primitive(name, forward, x_rule, initial_rule, cost=4)
+    from_initial = primitive(
+        name, forward, x_rule, initial_rule, cost=4, batch=batching.along("axis", arrays=1)
+    )
 
     def function(a: Operand, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Array:
         if initial is None:

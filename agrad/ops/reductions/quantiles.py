@@ -9,7 +9,9 @@ from agrad.graph.value import is_recorded, plain
 from agrad.ops.indexing.subscripts import getitem
 from agrad.ops.reductions.lanes import to_lanes
 from agrad.ops.reductions.surrogates import surrogate
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, Axis, Operand, constant, operand
 from agrad.primitives.publishing import implements
 
@@ -20,14 +22,29 @@ _PICKING = frozenset({"closest_observation", "higher", "inverted_cdf", "lower", 
 
 _as_quantile = surrogate("quantile")
 _numpys_median = ConstantOp(
-    "median", lambda x, numpys, axis, keepdims: numpys(x, axis, keepdims=keepdims), cost=20
+    "median",
+    lambda x, numpys, axis, keepdims: numpys(x, axis, keepdims=keepdims),
+    cost=20,
+    batch=batching.along("axis"),
 )
+
+
+def _quantile_of_each(
+    op: Op, size: int, x: Any, numpys: Any, q: Any, axis: Axis, *settings: Any
+) -> Array:
+    if settings[-1] is not None:  # weights
+        return NotImplemented
+    out = batching.along("axis")(op, size, x, numpys, q, axis, *settings)
+    return out if out is NotImplemented else np.moveaxis(out, np.ndim(q), 0).copy()
+
+
 _numpys_quantile = ConstantOp(
     "quantile",
     lambda x, numpys, q, axis, method, keepdims, weights: numpys(
         x, q, axis, method=method, keepdims=keepdims, weights=weights
     ),
     cost=20,
+    batch=_quantile_of_each,
 )
 
 

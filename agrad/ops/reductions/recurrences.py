@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from agrad.primitives import batching
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array
@@ -40,6 +41,7 @@ recur = primitive(
     lambda g, links, out: times(recur_backwards(links, g)[..., 1:], out[..., :-1]),
     lambda g, links: recur_backwards(links, g),
     cost=25,
+    batch=batching.over_leading_axes(1, 1, broadcasts=False),
 )
 
 

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from agrad.graph.value import plain
 from agrad.ops.reductions.lanes import along, is_normal
 from agrad.ops.reductions.recurrences import recur_backwards, times
+from agrad.primitives import batching
 from agrad.primitives.layout import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
@@ -49,10 +50,18 @@ def products_of_the_others(x: Array) -> Array:
 
 
 _cumsum = primitive(
-    "cumsum", lambda x, axis, dtype: x.cumsum(axis, dtype), _sums_from_the_end, cost=4
+    "cumsum",
+    lambda x, axis, dtype: x.cumsum(axis, dtype),
+    _sums_from_the_end,
+    cost=4,
+    batch=batching.along("axis"),
 )
 _cumprod = primitive(
-    "cumprod", lambda x, axis, dtype: x.cumprod(axis, dtype), _cumprod_rule, cost=12
+    "cumprod",
+    lambda x, axis, dtype: x.cumprod(axis, dtype),
+    _cumprod_rule,
+    cost=12,
+    batch=batching.along("axis"),
 )
 
 

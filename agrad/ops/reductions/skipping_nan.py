@@ -11,6 +11,7 @@ from agrad.graph.value import plain
 from agrad.ops.reductions import basic
 from agrad.ops.reductions.lanes import as_mask
 from agrad.ops.reductions.scans import nans_as
+from agrad.primitives import batching
 from agrad.primitives.following import check, maybe_any
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand
@@ -23,6 +24,7 @@ _nanmean = primitive(
     lambda x, axis, dtype, keepdims, where: np.nanmean(x, axis, dtype, None, keepdims, where=where),
     lambda g, x, axis, where: basic.mean_where_rule(g, x.shape, axis, where & ~np.isnan(plain(x))),
     cost=3,
+    batch=batching.along("axis"),
 )
 
 

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.ops.reductions.lanes import lane_size
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import check, maybe_any, refuse
 from agrad.primitives.layout import all_plain
@@ -166,7 +167,7 @@ def _clip_parts(x: Any) -> Any:
 
 
 # Only rounding takes a correlation past 1, so clipping it must not touch its derivatives.
-_clip_rounding = primitive("corrcoef", _clip_parts, lambda g: g, cost=0)
+_clip_rounding = primitive("corrcoef", _clip_parts, lambda g: g, cost=0, batch=batching.elementwise)
 
 
 @implements(np.corrcoef)

@@ -12,10 +12,11 @@ from agrad.ops.reductions import basic, scans
 from agrad.ops.reductions.lanes import as_mask, masked, reduced_axes, tied, to_lanes
 from agrad.ops.reductions.recurrences import recur, recur_backwards, times
 from agrad.ops.reductions.surrogates import surrogate
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import surely_all
 from agrad.primitives.layout import repair_zeros
-from agrad.primitives.op import primitive
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Axis, Operand, operand
 from agrad.primitives.publishing import implements
 
@@ -50,6 +51,14 @@ _WEIGHTS: dict[np.ufunc, tuple[np.ufunc, Weigh]] = {
 }
 
 
+def _reduce_each(op: Op, size: int, x: Any, where: Any) -> Array:
+    """The lanes of all the examples, as those of one."""
+    lanes, length = x.shape
+    if where is not True:
+        where = batching.stacked(where, size).reshape(size * lanes, length)
+    return op(batching.stacked(x, size).reshape(size * lanes, length), where).reshape(size, lanes)
+
+
 def _weighted_reduce(ufunc: np.ufunc) -> Callable[..., Array]:
     pick, weigh = _WEIGHTS[ufunc]
 
@@ -59,7 +68,9 @@ def _weighted_reduce(ufunc: np.ufunc) -> Callable[..., Array]:
         return masked(times(g[:, None], weights / weights.sum(1, keepdims=True)), where)
 
     name = f"{ufunc.__name__}.reduce"
-    return primitive(name, lambda x, where: ufunc.reduce(x, 1, where=where), rule, cost=12)
+    return primitive(
+        name, lambda x, where: ufunc.reduce(x, 1, where=where), rule, cost=12, batch=_reduce_each
+    )
 
 
 def _weighted_accumulate(ufunc: np.ufunc) -> Callable[..., Array]:
@@ -73,7 +84,9 @@ def _weighted_accumulate(ufunc: np.ufunc) -> Callable[..., Array]:
         return np.swapaxes(times(weights, recur_backwards(rescale, shares)), axis, -1)
 
     name = f"{ufunc.__name__}.accumulate"
-    return primitive(name, lambda x, axis: ufunc.accumulate(x, axis), rule, cost=60)
+    return primitive(
+        name, lambda x, axis: ufunc.accumulate(x, axis), rule, cost=60, batch=batching.along("axis")
+    )
 
 
 def _signed(x: Array, axis: int) -> Array:
@@ -107,9 +120,12 @@ def _reduce_forward(
     return ufunc.reduce(x, axis, dtype, keepdims=keepdims, where=where, **options)
 
 
-_numpys_reduce = ConstantOp("reduce", _reduce_forward, cost=12)
+_numpys_reduce = ConstantOp("reduce", _reduce_forward, cost=12, batch=batching.along("axis"))
 _numpys_accumulate = ConstantOp(
-    "accumulate", lambda x, ufunc, axis, dtype: ufunc.accumulate(x, axis, dtype), cost=12
+    "accumulate",
+    lambda x, ufunc, axis, dtype: ufunc.accumulate(x, axis, dtype),
+    cost=12,
+    batch=batching.along("axis"),
 )
 
 

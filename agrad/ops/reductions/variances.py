@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from agrad.graph.value import plain
 from agrad.ops.reductions.lanes import Mask, as_mask, divided, lane_size, masked, with_axes
+from agrad.primitives import batching
 from agrad.primitives.following import either
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
@@ -94,7 +95,9 @@ def _declare(
         mean = {"mean": np.zeros((), x.dtype)} if centered else {}
         return numpys(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=given_where, **mean)
 
-    op = primitive(numpys.__name__, forward, rule, cost=5, holomorphic=False)
+    op = primitive(
+        numpys.__name__, forward, rule, cost=5, holomorphic=False, batch=batching.along("axis")
+    )
 
     def function(
         a: Operand,

@@ -14,8 +14,9 @@ from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Value, plain, wrap
 from agrad.ops.indexing.subscripts import storable
 from agrad.ops.shape.reshaping import Order, refuse_subok
+from agrad.primitives import batching
 from agrad.primitives.following import metadata
-from agrad.primitives.op import primitive
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import NUMBERS, Array, Operand, constant, numeric_array, operand
 from agrad.primitives.publishing import DISPATCH, implements, implements_many
 
@@ -60,14 +61,34 @@ def _ramp_rule(g: Array, endpoint: bool, first: int, last: int) -> Array:
     return (g * weights.reshape((-1,) + (1,) * (g.ndim - 1))).sum(axis=0)
 
 
+def _copy_each(op: Op, size: int, x: batching.Batched, *settings: Any) -> Array:
+    order = str(settings[batching.place_of(op, "order") - 1]).upper()
+    if order == "F" or (order == "A" and x.flags.fnc):  # each example must lie in one piece
+        return np.moveaxis(op(np.moveaxis(x.stack, 0, -1), *settings), -1, 0)
+    return op(x.stack, *settings)
+
+
+def _fill_each(op: Op, size: int, value: Any, shape: Any, dtype: Any, order: Any) -> Array:
+    lengths = tuple(shape) if np.iterable(shape) else (shape,)
+    if order == "F" or value.ndim > len(lengths):
+        return NotImplemented
+    return op(batching.aligned(value, len(lengths)), (size, *lengths), dtype, order)
+
+
+def _space_each(op: Op, size: int, *args: Any) -> Array:
+    out = batching.over_leading_axes(0, 0)(op, size, *args)
+    return out if out is NotImplemented else out.swapaxes(0, 1).copy()
+
+
 cast = primitive(
     "astype",
     lambda x, dtype, order, casting: numeric_array(x.astype(dtype, order, casting)),
     lambda g: g,
     holomorphic=False,
+    batch=_copy_each,
 )
 duplicate = primitive(
-    "copy", lambda x, order: x.copy(order), lambda g: g, holomorphic=False, cost=0
+    "copy", lambda x, order: x.copy(order), lambda g: g, holomorphic=False, cost=0, batch=_copy_each
 )
 _full = primitive(
     "full",
@@ -75,6 +96,7 @@ _full = primitive(
     _full_rule,
     forward_cost=lambda value, shape, dtype, order: _filling_cost(shape),
     holomorphic=False,
+    batch=_fill_each,
 )
 _linspace = primitive(
     "linspace",
@@ -86,6 +108,7 @@ _linspace = primitive(
         3 * num * _filling_cost(np.broadcast(start, stop).shape)
     ),
     holomorphic=False,
+    batch=_space_each,
 )
 
 

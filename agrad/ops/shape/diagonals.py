@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from agrad.graph import costs
 from agrad.graph.node import Shape
-from agrad.primitives.op import primitive
+from agrad.primitives import batching
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 from agrad.primitives.views import viewing
@@ -29,6 +31,18 @@ def _triangle_cost(x: Any, k: int) -> float:
     return float(3 * (x.size**2 if x.ndim == 1 else x.size) * costs.ELEMENT)  # a vector is repeated
 
 
+def _in_stack(where: tuple[int, int, int], ndim: int) -> tuple[int, ...]:
+    return where[0], *(normalize_axis_index(axis, ndim) + 1 for axis in where[1:])
+
+
+def _diagonal_of_each(op: Op, stack: Array, where: tuple[int, int, int]) -> Array:
+    return op(stack, _in_stack(where, stack.ndim - 1))
+
+
+def _embed_each(op: Op, stack: Array, shape: Shape, where: tuple[int, int, int]) -> Array:
+    return op(stack, (len(stack), *shape), _in_stack(where, len(shape)))
+
+
 # `where` is (offset, axis1, axis2). Each of the two is the other's transpose.
 _diagonal = primitive(
     "diagonal",
@@ -36,6 +50,7 @@ _diagonal = primitive(
     lambda g, x_shape, where: _embed(g, x_shape, where),
     forward_cost=lambda *_: 0,  # it gives a view
     holomorphic=False,
+    batch=batching.on_stack(_diagonal_of_each),
 )
 _embed: Callable[..., Array] = primitive(
     "diag",
@@ -44,6 +59,7 @@ _embed: Callable[..., Array] = primitive(
     cost=0,
     forward_cost=lambda values, shape, where: math.prod(shape) * costs.ELEMENT,
     holomorphic=False,
+    batch=batching.on_stack(_embed_each),
 )
 _tril: Callable[..., Array] = primitive(
     "tril",
@@ -52,6 +68,7 @@ _tril: Callable[..., Array] = primitive(
     cost=2,
     forward_cost=_triangle_cost,
     holomorphic=False,
+    batch=batching.over_leading_axes(2),
 )
 _triu: Callable[..., Array] = primitive(
     "triu",
@@ -60,6 +77,7 @@ _triu: Callable[..., Array] = primitive(
     cost=2,
     forward_cost=_triangle_cost,
     holomorphic=False,
+    batch=batching.over_leading_axes(2),
 )
 _diagonal_view = viewing(_diagonal)
 

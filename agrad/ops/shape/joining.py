@@ -15,6 +15,7 @@ from agrad.graph.node import Shape
 from agrad.graph.value import plain
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.subscripts import getitem, mark_slice
+from agrad.primitives import batching
 from agrad.primitives.following import metadata
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
@@ -59,6 +60,7 @@ _concatenate = primitive(
     variadic=True,
     cost=0,
     holomorphic=False,
+    batch=batching.along("axis"),
 )
 _stack = primitive(
     "stack",
@@ -67,6 +69,7 @@ _stack = primitive(
     variadic=True,
     cost=0,
     holomorphic=False,
+    batch=batching.along("axis", new_axes=1),
 )
 # One node for all the pieces: a slice each would cost the whole array per piece in backward.
 _split = primitive(
@@ -76,6 +79,7 @@ _split = primitive(
     cost=lambda x, out: x.size * costs.ELEMENT + len(out) * costs.NODE,
     forward_cost=lambda *_: 0,  # it gives views
     holomorphic=False,
+    batch=batching.along("axis"),
 )
 _unstack = primitive(
     "unstack",
@@ -84,6 +88,7 @@ _unstack = primitive(
     cost=lambda x, out: x.size * costs.ELEMENT + len(out) * costs.NODE,
     forward_cost=lambda *_: 0,  # it gives views
     holomorphic=False,
+    batch=batching.along("axis"),
 )
 
 

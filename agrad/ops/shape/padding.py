@@ -11,8 +11,9 @@ from agrad.graph import costs
 from agrad.graph.value import as_value, concrete, is_recorded, wrap
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.subscripts import storable
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
-from agrad.primitives.op import primitive
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
 
@@ -51,7 +52,19 @@ def _forward_cost(x: Any, widths: Any, *settings: Any) -> float:
     return float(2 * math.prod(lengths) * costs.ELEMENT)
 
 
-_numpys_pad = ConstantOp("pad", _pad_forward, forward_cost=_forward_cost)
+def _pad_each(op: Op, stack: Array, widths: Widths, values: Any) -> Array:
+    return NotImplemented if np.ndim(values) else op(stack, ((0, 0), *widths), values)
+
+
+def _numpys_pad_each(op: Op, stack: Array, widths: Widths, *settings: Any) -> Array:
+    if any(map(np.ndim, settings[2:])):  # a keyword's value is given for each axis
+        return NotImplemented
+    return op(stack, ((0, 0), *widths), *settings)
+
+
+_numpys_pad = ConstantOp(
+    "pad", _pad_forward, forward_cost=_forward_cost, batch=batching.on_stack(_numpys_pad_each)
+)
 _pad_constant = primitive(
     "pad",
     lambda x, widths, values: np.pad(x, widths, constant_values=values),
@@ -59,6 +72,7 @@ _pad_constant = primitive(
     cost=0,
     forward_cost=_forward_cost,
     holomorphic=False,
+    batch=batching.on_stack(_pad_each),
 )
 
 

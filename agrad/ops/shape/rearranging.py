@@ -15,6 +15,7 @@ from agrad.graph.value import concrete
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.picking import axis_or_flat, places_cost
 from agrad.ops.indexing.subscripts import getitem, storable, with_item
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array
 from agrad.primitives.op import Op, primitive
@@ -59,7 +60,23 @@ _repeat = primitive(
     cost=2,
     forward_cost=lambda x, count, axis: 2 * x.size * count * costs.ELEMENT,
     holomorphic=False,
+    batch=batching.along("axis"),
 )
+
+
+def _tile_each(op: Op, stack: Array, reps: Shape) -> Array:
+    added = (1,) * (len(reps) + 1 - stack.ndim)
+    return op(stack.reshape(len(stack), *added, *stack.shape[1:]), reps)
+
+
+def _roll_each(op: Op, size: int, x: Any, shift: Any, axis: Axis) -> Array:
+    if batching.holds_batched(shift):
+        return NotImplemented
+    if axis is not None or x.ndim == 1:
+        return batching.along("axis")(op, size, x, shift, axis)
+    return op(x.stack.reshape(size, x.size), shift, (1,)).reshape(x.stack.shape)
+
+
 _tile = primitive(
     "tile",
     lambda x, reps: np.tile(x, reps),
@@ -67,12 +84,14 @@ _tile = primitive(
     cost=2,
     forward_cost=lambda x, reps: x.size * math.prod(reps) * costs.ELEMENT,
     holomorphic=False,
+    batch=batching.on_stack(_tile_each),
 )
 _roll: Callable[..., Array] = primitive(
     "roll",
     lambda x, shift, axis: np.roll(x, shift, axis),
     lambda g, shift, axis: _roll(g, tuple(-n for n in shift), axis),
     holomorphic=False,
+    batch=_roll_each,
 )
 _flip: Op = primitive(
     "flip",
@@ -81,6 +100,7 @@ _flip: Op = primitive(
     cost=0,
     forward_cost=lambda *_: 0,  # it gives a view
     holomorphic=False,
+    batch=batching.along("axes"),
 )
 _flip_view = viewing(_flip)
 

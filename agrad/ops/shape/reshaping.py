@@ -8,9 +8,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from agrad.graph.value import Value, plain
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import metadata
-from agrad.primitives.op import primitive
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Axis, Operand, operand
 from agrad.primitives.publishing import implements, implements_many
 from agrad.primitives.views import view, viewing
@@ -47,12 +48,31 @@ _reshape = view(
     lambda g, x_shape: g.reshape(x_shape),
     cost=0.25,
     kind="reshape",
+    batch=batching.on_stack(lambda op, x, shape: op(x, (len(x), *_lengths(shape)))),
 )
+
+
+def _lengths(shape: Any) -> tuple[int, ...]:
+    return tuple(shape) if type(shape) is tuple or np.iterable(shape) else (shape,)
+
+
+def _transpose_each(op: Op, stack: Array, axes: tuple[int, ...] | None) -> Array:
+    ndim = stack.ndim - 1
+    moved = batching.shifted(range(ndim)[::-1] if axes is None else axes, ndim)
+    return NotImplemented if moved is None else op(stack, (0, *moved))
+
+
+def _broadcast_each(op: Op, size: int, x: Any, shape: Any) -> Array:
+    lengths = _lengths(shape)
+    return op(batching.aligned(x, len(lengths)), (size, *lengths))
+
+
 _transpose = view(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda g, axes: g.transpose(_inverse(axes)),
     cost=0,
+    batch=batching.on_stack(_transpose_each),
 )
 _broadcast_to = primitive(
     "broadcast_to",
@@ -60,6 +80,7 @@ _broadcast_to = primitive(
     lambda g: g,
     forward_cost=lambda *_: 0,
     holomorphic=False,
+    batch=_broadcast_each,
 )
 _broadcast_view = viewing(_broadcast_to, repeats=True)
 

@@ -9,6 +9,7 @@ from numpy.lib import stride_tricks
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from agrad.ops.indexing.keys import along
+from agrad.primitives import batching
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
@@ -38,6 +39,7 @@ _windows = primitive(
     cost=2,
     forward_cost=lambda *_: 0,  # it gives a view
     holomorphic=False,
+    batch=batching.along("axes"),
 )
 _overlap_add: Callable[..., Array] = primitive(
     "overlap_add",
@@ -45,6 +47,7 @@ _overlap_add: Callable[..., Array] = primitive(
     lambda g, widths, axes: _windows(g, widths, axes),
     cost=0,
     holomorphic=False,
+    batch=batching.along("axes"),
 )
 _windows_view = viewing(_windows, repeats=True)
 

@@ -9,6 +9,7 @@ from agrad.graph.value import plain
 from agrad.ops.indexing.subscripts import getitem
 from agrad.ops.reductions.lanes import along
 from agrad.ops.reductions.surrogates import surrogate
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import maybe_any, refuse
 from agrad.primitives.operands import NUMBERS, Array, Operand, operand
@@ -17,7 +18,7 @@ from agrad.primitives.publishing import implements
 __all__ = ["interp", "trapezoid"]
 
 _as_interp = surrogate("interp")
-_numpys_interp = ConstantOp("interp", np.interp, cost=60)
+_numpys_interp = ConstantOp("interp", np.interp, cost=60, batch=batching.over_leading_axes(0))
 _segments = ConstantOp("searchsorted", np.searchsorted, cost=60)
 
 

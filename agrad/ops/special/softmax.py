@@ -9,6 +9,7 @@ import numpy as np
 from agrad.graph.value import Result, plain
 from agrad.ops.elementwise.rule_helpers import promoted, replaced
 from agrad.ops.special.unwrapped import special
+from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import maybe_any, surely_all
 from agrad.primitives.op import primitive
@@ -34,9 +35,19 @@ def _log_softmax_rule(g: Array, out: Array, axis: Axis) -> Array:
     return _unused_as_zero(g, g - np.exp(out) * g.sum(axis, keepdims=True), axis)
 
 
-_softmax = primitive("softmax", lambda x, axis: special.softmax(x, axis), _softmax_rule, cost=5)
+_softmax = primitive(
+    "softmax",
+    lambda x, axis: special.softmax(x, axis),
+    _softmax_rule,
+    cost=5,
+    batch=batching.along("axis"),
+)
 _log_softmax = primitive(
-    "log_softmax", lambda x, axis: special.log_softmax(x, axis), _log_softmax_rule, cost=7
+    "log_softmax",
+    lambda x, axis: special.log_softmax(x, axis),
+    _log_softmax_rule,
+    cost=7,
+    batch=batching.along("axis"),
 )
 
 
@@ -125,6 +136,7 @@ _logsumexp = primitive(
     _logsumexp_values,
     _logsumexp_rule,
     cost=12,
+    batch=batching.along("axis"),
 )
 _weighted = primitive(
     "logsumexp",
@@ -132,11 +144,13 @@ _weighted = primitive(
     _exponent_rule,
     _weight_rule,
     cost=lambda a, b: 15.0 * np.broadcast(a, b).size,
+    batch=batching.along("axis"),
 )
 _sign = ConstantOp(
     "logsumexp_sign",
     lambda a, b, axis, keepdims: special.logsumexp(a, axis, b, keepdims, return_sign=True)[1],
     cost=15,
+    batch=batching.along("axis", arrays=2),
 )
 
 
