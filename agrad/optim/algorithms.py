@@ -7,18 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from agrad.optim.checks import number
 from agrad.optim.elementwise import Elementwise
 from agrad.optim.optimizer import Params
 from agrad.optim.updates import Options, State
 
 _BLOCK = 1 << 15  # elements; Adam's seven arrays of this size stay in a core's cache
-
-
-def _number(name: str, value: Any, below: float = math.inf) -> float:
-    if isinstance(value, str) or not 0 <= float(value) < below:
-        limit = "finite" if below == math.inf else f"below {below}"
-        raise ValueError(f"{name} must be a number, at least 0 and {limit}, not {value!r}.")
-    return float(value)
 
 
 class SGD(Elementwise):
@@ -52,7 +46,7 @@ class SGD(Elementwise):
 
     def _options(self, group: Options) -> Options:
         names = ("lr", "momentum", "dampening", "weight_decay")
-        options = {name: _number(name, group[name]) for name in names}
+        options = {name: number(name, group[name]) for name in names}
         if group["nesterov"] and (options["dampening"] or not options["momentum"]):
             raise ValueError("nesterov=True needs a momentum above 0, and no dampening.")
         return options | {name: bool(group[name]) for name in ("nesterov", "maximize")}
@@ -100,9 +94,9 @@ class Adam(Elementwise):
         if np.shape(group["betas"]) != (2,):
             raise ValueError(f"betas must be two numbers, not {group['betas']!r}.")
         return {
-            "betas": [_number("each of betas", beta, 1) for beta in group["betas"]],
+            "betas": [number("each of betas", beta, 1) for beta in group["betas"]],
             "decoupled": bool(group.get("decoupled_weight_decay", self._decoupled)),
-            **{name: _number(name, group[name]) for name in ("lr", "eps", "weight_decay")},
+            **{name: number(name, group[name]) for name in ("lr", "eps", "weight_decay")},
             **{name: bool(group[name]) for name in ("amsgrad", "maximize")},
         }
 
@@ -169,3 +163,63 @@ class AdamW(Adam):
         maximize: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
+
+
+class RMSprop(Elementwise):
+    """Divides each gradient by a running root mean square of those before it."""
+
+    _passes = 7.0
+    _state_names = frozenset({"step", "square_avg"})
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        numbers = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay}
+        rest = {"momentum": momentum, "centered": centered, "maximize": maximize}
+        super().__init__(params, numbers | rest)
+
+    def _options(self, group: Options) -> Options:
+        return {
+            "alpha": number("alpha", group["alpha"], 1),
+            **{
+                name: number(name, group[name])
+                for name in ("lr", "eps", "weight_decay", "momentum")
+            },
+            **{name: bool(group[name]) for name in ("centered", "maximize")},
+        }
+
+    def _updated(self, value: Any, grad: Any, state: State, options: Options) -> tuple[Any, State]:
+        alpha, momentum = options["alpha"], options["momentum"]
+        if options["maximize"]:
+            grad = -grad
+        if options["weight_decay"]:
+            grad = grad + options["weight_decay"] * value
+
+        new: State = {**state, "step": np.array(state.get("step", 0) + 1, np.int64)}
+        square = grad * (1 - alpha)
+        square *= grad
+        square += state.get("square_avg", 0.0) * alpha
+        new["square_avg"] = square
+        if options["centered"]:
+            mean = state.get("grad_avg", 0.0)
+            mean = new["grad_avg"] = mean + (grad - mean) * (1 - alpha)
+            square = np.maximum(square - mean * mean, 0)  # rounding can take a variance below 0
+
+        move = np.sqrt(square)
+        move += options["eps"]
+        np.divide(grad, move, out=move)
+        if momentum:
+            move += state.get("momentum_buffer", 0.0) * momentum
+            new["momentum_buffer"] = move
+        after = move * -options["lr"]
+        after += value
+        return after, new

@@ -72,16 +72,24 @@ class StepQueue:
     def state_of(self, param: Tensor) -> State:
         return self.states.get(id(param), (param, {}))[1]
 
-    def take(self, work: list[tuple[Tensor, Options]], rule: Rule, keep_grad: bool) -> Step:
-        """Begin a step. This does no arithmetic, and never gives way."""
+    def take(
+        self,
+        work: list[tuple[Tensor, Options]],
+        rule: Rule,
+        keep_grad: bool,
+        instead: list[Tensor] | None = None,
+    ) -> Step:
+        """Begin a step, with the gradients or with `instead`. This never gives way."""
         step = Step(rule, keep_grad)
         with GRAPH_LOCK:
             try:
                 self._queue.append(step)
                 _busy.add(self)
-                for param, options in work:
-                    leaf = param._accumulator()
-                    if leaf is not None and (terms := leaf.take(clear=not keep_grad)):
+                for index, (param, options) in enumerate(work):
+                    leaf = param._ensure_leaf() if instead else param._accumulator()
+                    if leaf is None:
+                        continue
+                    if terms := [instead[index]] if instead else leaf.take(clear=not keep_grad):
                         share = _Share(param, leaf, terms, options, leaf.writes)
                         step.shares.append(share)
                         leaf.pending_writes.add(share)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import agrad as ag
-from agrad.optim import SGD, Adam, AdamW
+from agrad.optim import SGD, Adam, AdamW, RMSprop
 from tests.support import bits, leaf, noise
 
 
@@ -50,6 +50,34 @@ def test_adam_follows_its_formula_across_blocks(kind, amsgrad):
         value = value - 0.1 * mean / (1 - 0.9**count) / (np.sqrt(peak / (1 - 0.5**count)) + 1e-3)
     optimizer = kind([w], 0.1, (0.9, 0.5), 1e-3, 0.2, amsgrad)
     np.testing.assert_allclose(stepped(optimizer, w, *grads), value, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, 8 - 4 / 2),
+        ({"eps": 2}, 8 - 4 / 4),
+        ({"maximize": True}, 8 + 4 / 2),
+        ({"centered": True}, 8 - 4 / 3**0.5),
+        ({"weight_decay": 0.5, "eps": 4}, 8 - 8 / 8),
+    ],
+)
+def test_a_step_of_rmsprop(options, expected):
+    w = leaf(8.0)
+    assert stepped(RMSprop([w], 1, 0.75, **{"eps": 0} | options), w, 4.0) == pytest.approx(expected)
+
+
+def test_centred_rmsprop_survives_a_constant_gradient():
+    w = ag.tensor(np.zeros(50, np.float32), requires_grad=True)
+    optimizer = RMSprop([w], alpha=0.5, centered=True)
+    assert np.isfinite(stepped(optimizer, w, *[noise(0, 50)] * 40)).all()
+
+
+def test_adamw_stays_adamw_after_loading_adams_state():
+    w = leaf(1.0)
+    optimizer = AdamW([w])
+    optimizer.load_state_dict(Adam([w], lr=0.5, weight_decay=0.5).state_dict())
+    assert stepped(optimizer, w, 0.0) == 0.75
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex64])
