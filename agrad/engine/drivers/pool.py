@@ -44,6 +44,20 @@ def run_in_background(function: Callable[..., None], *args: Any) -> None:
         function(*args)
 
 
+def offer(step: Callable[[], bool], workers: int) -> None:
+    """Let so many workers, as they come free, call `step` until it says that nothing is left."""
+    # A caller that is a worker fills a place in its own lane, so the other lane is asked first.
+    first = _SHORT if threading.current_thread().name.startswith("agrad-long") else _LONG
+    for turn in range(workers):
+        lane = (first + turn) % 2
+        _submit(lane, _take_step, lane, step)
+
+
+def _take_step(lane: int, step: Callable[[], bool]) -> None:
+    if step():
+        _submit(lane, _take_step, lane, step)  # behind any job that has arrived meanwhile
+
+
 def _run_first(heap: list[Any], pooled: bool) -> None:
     with _lock:
         if not heap:

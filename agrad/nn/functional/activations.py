@@ -3,26 +3,53 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from agrad import native
+from agrad.graph import costs
 from agrad.graph.kernels import load_module
+from agrad.native.coefficients import NORMAL_LOGIT, SATURATED, TANH_LOGIT, steepness
 from agrad.nn.functional.formulas import blockwise, cast, real
 from agrad.nn.functional.gating import gated
-from agrad.primitives.op import primitive
+from agrad.primitives.batching import over_leading_axes
+from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 
-_TANH_LINEAR = math.sqrt(2 / math.pi)
-_TANH_CUBIC = 0.044715 * _TANH_LINEAR
-_SATURATED = 40.0  # beyond this either GELU's slope is exactly 0 or 1, and x * x could overflow
+_RELU_PASSES = 2
+
+
+def _fused(kernel: str, passes: int, formula: Callable[..., Array], *arrays: Array) -> Array:
+    """The native kernel of this name where it serves, and otherwise the formula."""
+    if fused := native.kernels("activations", arrays[0].size * passes * costs.ELEMENT, *arrays):
+        return getattr(fused, kernel)(*arrays)
+    return blockwise(formula, *arrays)
+
+
+def _activation(
+    name: str, kernel: str, passes: int, value: Callable[..., Array], slope: Callable[..., Array]
+) -> Op:
+    def gradient(g: Array, x: Array) -> Array:
+        return gated(slope(x), g)
+
+    return primitive(
+        name,
+        lambda x: _fused(kernel, passes, value, x),
+        lambda g, x: _fused(f"{kernel}_gradient", passes, gradient, g, x),
+        cost=passes,
+        elementwise=True,
+        finite=True,  # or as good as: the rule itself keeps a gradient of zero at zero
+    )
+
 
 _relu = primitive(
     "relu",
-    lambda x: np.maximum(x, 0),
-    lambda g, out: gated(g, out != 0),
-    cost=2,
+    lambda x: _fused("relu", _RELU_PASSES, lambda x: np.maximum(x, 0), x),
+    lambda g, out: _fused("relu_gradient", _RELU_PASSES, lambda g, y: gated(g, y != 0), g, out),
+    cost=_RELU_PASSES,
     elementwise=True,
     finite=True,
 )
@@ -102,11 +129,11 @@ def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Arra
 
 def _opened(x: Any, gate: Any) -> Any:
     """`x * gate` for a gate that closes as x falls. The limit at minus infinity is 0."""
-    gate *= np.maximum(x, np.finfo(x.dtype).min)
+    gate *= x.clip(np.finfo(x.dtype).min, np.inf)
     return gate
 
 
-def _silu_rule(g: Array, x: Array) -> Array:
+def _silu_slope(x: Array) -> Array:
     largest = np.finfo(x.dtype).max
     x = np.clip(x, -largest, largest)
     gate = logistic(x)
@@ -114,17 +141,10 @@ def _silu_rule(g: Array, x: Array) -> Array:
     slope *= x
     slope += 1
     slope *= gate
-    slope *= g
     return slope
 
 
-_silu = primitive(
-    "silu",
-    lambda x: blockwise(lambda block: _opened(block, _logistic(block)), x),
-    lambda g, x: blockwise(_silu_rule, g, x),
-    cost=5,
-    elementwise=True,
-)
+_silu = _activation("silu", "silu", 5, lambda x: _opened(x, _logistic(x)), _silu_slope)
 
 
 @implements()
@@ -132,6 +152,62 @@ def silu(input: Operand) -> Array:
     """`input * sigmoid(input)`."""
     x, dtype = real(input, "silu")
     return cast(_silu(x), dtype)
+
+
+def _polynomial_forward(x: Any, coefficients: tuple[float, ...]) -> Any:
+    """Lowest power first."""
+    if len(coefficients) == 1:
+        return np.full_like(x, coefficients[0])
+    total = x * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total += coefficient
+        total *= x
+    total += coefficients[0]
+    return total
+
+
+def _polynomial_rule(g: Array, x: Array, coefficients: tuple[float, ...]) -> Array:
+    derivative = tuple(power * c for power, c in enumerate(coefficients))[1:]
+    return g * _polynomial(x, derivative or (0.0,))
+
+
+_polynomial: Op = primitive(
+    "polynomial",
+    _polynomial_forward,
+    _polynomial_rule,
+    cost=3,
+    elementwise=True,
+    batch=over_leading_axes(0),
+)
+
+
+def _logistic_gelu(kernel: str, logit: tuple[float, ...], passes: int) -> Op:
+    """`x * logistic(x * p(x * x))`, for the polynomial `logit`."""
+    negated, rising = tuple(-coefficient for coefficient in logit), steepness(logit)
+
+    @np.errstate(over="ignore", under="ignore")
+    def value(x: Any) -> Any:
+        x = x.clip(-SATURATED, np.inf)  # the gate is shut there, and the limit is 0
+        exponent = _polynomial_forward(x * x, negated)
+        exponent *= x
+        odds = np.exp(exponent)
+        odds += 1
+        return x / odds
+
+    def slope(x: Array) -> Array:
+        x = np.clip(x, -SATURATED, SATURATED)
+        square = x * x
+        gate = _polynomial(square, logit)
+        gate *= x
+        gate = logistic(gate)
+        total = _polynomial(square, rising)
+        total *= x
+        total *= 1 - gate
+        total += 1
+        total *= gate
+        return total
+
+    return _activation("gelu", kernel, passes, value, slope)
 
 
 def _ndtr(x: Any) -> Any:
@@ -143,63 +219,19 @@ def _normal_density(x: Array) -> Array:
 
 
 _normal_cdf = primitive(
-    "normal_cdf", _ndtr, lambda g, x: g * _normal_density(x), cost=5, elementwise=True
+    "normal_cdf", _ndtr, lambda g, x: g * _normal_density(x), cost=10, elementwise=True
 )
 
 
-def _gelu_rule(g: Array, x: Array) -> Array:
-    x = np.clip(x, -_SATURATED, _SATURATED)
-    return (_normal_cdf(x) + x * _normal_density(x)) * g
+def _gelu_slope(x: Array) -> Array:
+    x = np.clip(x, -SATURATED, SATURATED)
+    return _normal_cdf(x) + x * _normal_density(x)
 
 
-_gelu = primitive(
-    "gelu",
-    lambda x: blockwise(lambda block: _opened(block, _ndtr(block)), x),
-    lambda g, x: blockwise(_gelu_rule, g, x),
-    cost=20,
-    elementwise=True,
-)
-
-
-def _tanh_gate(x: Array) -> Array:
-    inner = x * x
-    inner *= _TANH_CUBIC
-    inner += _TANH_LINEAR
-    inner *= x
-    return np.tanh(inner)
-
-
-@np.errstate(over="ignore")
-def _tanh_gelu_forward(x: Any) -> Any:
-    out = _tanh_gate(x)
-    out += 1
-    out *= 0.5
-    return _opened(x, out)
-
-
-def _tanh_gelu_rule(g: Array, x: Array) -> Array:
-    # With t = tanh(u), the slope is (1 + t) * (1/2 + (1 - t) * x * u' / 2).
-    x = np.clip(x, -_SATURATED, _SATURATED)
-    gate = _tanh_gate(x)
-    slope = x * x
-    slope *= 1.5 * _TANH_CUBIC
-    slope += 0.5 * _TANH_LINEAR
-    slope *= x
-    slope *= 1 - gate
-    slope += 0.5
-    gate += 1
-    slope *= gate
-    slope *= g
-    return slope
-
-
-_tanh_gelu = primitive(
-    "gelu",
-    lambda x: blockwise(_tanh_gelu_forward, x),
-    lambda g, x: blockwise(_tanh_gelu_rule, g, x),
-    cost=6,
-    elementwise=True,
-)
+_gelu = _activation("gelu", "gelu", 20, lambda x: _opened(x, _ndtr(x)), _gelu_slope)
+# SciPy works one number at a time. In float32, a fit is as good and several times faster.
+_fitted_gelu = _logistic_gelu("gelu", NORMAL_LOGIT, 8)
+_tanh_gelu = _logistic_gelu("tanh_gelu", TANH_LOGIT, 6)
 
 
 @implements()
@@ -210,5 +242,7 @@ def gelu(input: Operand, approximate: str = "none") -> Array:
     x, dtype = real(input, "gelu")
     if approximate == "tanh":
         return cast(_tanh_gelu(x), dtype)
+    if x.dtype == np.float32:
+        return cast(_fitted_gelu(x), dtype)
     load_module("scipy.special")  # before the op, whose forward cannot give way
     return cast(_gelu(x), dtype)

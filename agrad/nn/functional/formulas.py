@@ -18,7 +18,7 @@ from agrad.primitives.operands import Array, Operand, constant, operand
 
 T = TypeVar("T")
 
-BLOCK = 1 << 16  # elements; a few float32 temporaries of this size stay in a core's cache
+BLOCK = 1 << 15  # elements; a few float32 temporaries of this size stay in a core's cache
 
 
 def real(x: Operand, name: str) -> tuple[Array, np.dtype[Any]]:

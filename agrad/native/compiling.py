@@ -1,0 +1,60 @@
+"""How kernels are compiled, and what they may be given.
+
+Numba checks no index, so a kernel is private to its family, whose functions size its arrays. And
+Numba's cache notices changes to a kernel's own file only: after editing a helper in another file,
+delete `agrad/native/__pycache__`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+# Never `parallel`: its threads are outside our schedule, and may not survive a fork. Of the
+# fast-math flags, never `nnan` or `ninf`, under which NaN and infinity would give anything.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+FLOAT, INTEGER, FLAG = types.float32, types.intp, types.boolean
+
+
+def reads(ndim: int, dtype: Any = FLOAT) -> Any:
+    """The type of a contiguous array that a kernel leaves as it is."""
+    return types.Array(dtype, ndim, "C", readonly=True)
+
+
+def writes(ndim: int) -> Any:
+    """The type of a contiguous array that a kernel fills or changes."""
+    return types.Array(FLOAT, ndim, "C")
+
+
+def kernel(*arguments: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Compile a function now, for these types of arguments and no others."""
+
+    def compiled(function: Callable[..., None]) -> Any:
+        try:
+            return numba.njit(types.void(*arguments), cache=True, **_OPTIONS)(function)
+        except (RuntimeError, OSError):  # there is nowhere to write a cache, as in some containers
+            return numba.njit(types.void(*arguments), **_OPTIONS)(function)
+
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function for kernels to call. It is inlined, so that the loop around it can vectorise."""
+    return numba.njit(forceinline=True, **_OPTIONS)(function)
+
+
+def summing(function: Callable[..., Any]) -> Any:
+    """A helper that may add in another order, which a sum needs in order to vectorise."""
+    return numba.njit(**{**_OPTIONS, "fastmath": {"contract", "reassoc", "nsz"}})(function)
+
+
+def packed(x: Any, *shape: int) -> Any:
+    """`x` as a kernel reads it: contiguous, aligned, and in this shape if one is given."""
+    if not (x.flags.c_contiguous and x.flags.aligned):
+        x = np.array(x, order="C")
+    return x.reshape(shape) if shape else x
