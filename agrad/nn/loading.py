@@ -66,7 +66,7 @@ def load(module: Module, state_dict: Mapping[str, Any], strict: bool) -> Incompa
             if (leaf := tensors[name]._accumulator()) is not None:
                 leaf.drop_pending_writes()  # a step under way was meant for the old weights
             # A buffer that was a view becomes a tensor of its own, so no write can be refused.
-            make_root(tensors[name]).assign(value)
+            make_root(tensors[name]).assign(value, copy=False)
     return keys
 
 

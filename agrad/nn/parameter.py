@@ -8,6 +8,7 @@ from agrad import Tensor
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import array_of
 from agrad.graph.views import ReadOnly
+from agrad.tensors.watched import usual_type
 
 T = TypeVar("T", bound=Tensor)
 
@@ -60,10 +61,10 @@ _GIVEN = ReadOnly(
 def fixed(tensor: Tensor, is_buffer: bool) -> Tensor:
     """A snapshot's stand-in for a tensor: it keeps today's value, and shares the gradient."""
     if isinstance(tensor, Parameter):
-        return _FIXED.guard(_alias_as(type(tensor), tensor, tensor._attributes()))
+        return _FIXED.guard(_alias_as(usual_type(tensor), tensor, tensor._attributes()))
     if is_buffer:
         return _FIXED.guard(_alias_as(_FixedBuffer, tensor, {"original": original(tensor)}))
-    scratch = as_buffer(_alias_as(type(tensor), tensor, tensor._attributes()))
+    scratch = as_buffer(_alias_as(usual_type(tensor), tensor, tensor._attributes()))
     return _FIXED.guard(scratch) if tensor.requires_grad and tensor.is_leaf else scratch
 
 
@@ -71,12 +72,12 @@ def as_parameter(value: Tensor, like: Parameter) -> Tensor:
     """`value`, graph and all, as a parameter, so that `parameters()` still finds it in a twin."""
     if isinstance(value, Parameter):
         return value
-    return _GIVEN.guard(_alias_as(type(like), value, like._attributes()))
+    return _GIVEN.guard(_alias_as(usual_type(like), value, like._attributes()))
 
 
 def original(tensor: Any) -> Any:
     """For a buffer of a snapshot, the live buffer. Anything else is returned as it is."""
-    return tensor.original if type(tensor) is _FixedBuffer else tensor
+    return tensor.original if isinstance(tensor, _FixedBuffer) else tensor
 
 
 def is_fixed(tensor: Tensor) -> bool:

@@ -61,7 +61,7 @@ async def inline(function, *args):
     return function(*args)
 
 
-@pytest.mark.parametrize("way", [inline, ag.to_thread, asyncio.to_thread])
+@pytest.mark.parametrize("way", [inline, ag.compute, ag.to_thread, asyncio.to_thread])
 async def test_a_task_only_hook_sees_its_own_tasks_calls_alone(way):
     layer, barrier = nn.Identity(), asyncio.Barrier(3)
 
@@ -76,7 +76,7 @@ async def test_a_task_only_hook_sees_its_own_tasks_calls_alone(way):
     assert await asyncio.gather(*map(request, range(3))) == [[0], [1], [2]]
 
 
-@pytest.mark.parametrize("way", [inline, ag.to_thread])
+@pytest.mark.parametrize("way", [inline, ag.compute, ag.to_thread])
 async def test_a_task_only_hook_does_not_see_a_task_that_its_own_creates(way):
     layer, seen = nn.Identity(), []
     with layer.register_forward_hook(keeper(seen), task_only=True):
