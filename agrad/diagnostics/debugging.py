@@ -24,6 +24,7 @@ from agrad.engine.drivers.requests import Await, UserCode
 from agrad.engine.drivers.work import Work
 from agrad.errors import DebugWarning, user_frame
 from agrad.graph.node import Bundle, Node
+from agrad.graph.patches import Patched
 from agrad.graph.value import plain
 
 _MOST_CALLS_SHOWN = 50
@@ -150,8 +151,9 @@ def _stuck_code(stalled: list[Work]) -> tuple[str, int]:
 def _not_finite(grads: Sequence[Any]) -> str | None:
     for grad in grads:
         for part in grad.parts.values() if isinstance(grad, Bundle) else [grad]:
-            if part is not None and not np.isfinite(plain(part)).all():
-                return "NaN" if np.isnan(plain(part)).any() else "inf"
+            values = np.asarray(part) if type(part) is Patched else plain(part)
+            if values is not None and not np.isfinite(values).all():
+                return "NaN" if np.isnan(values).any() else "inf"
     return None
 
 

@@ -19,7 +19,7 @@ Rule = Callable[[Any, Any], Any]  # (the output's gradient, the saved values) ->
 class Rules:
     """How to go backward through a node: one rule per parent. Many nodes share one of these."""
 
-    __slots__ = ("frees", "lift", "name", "rules")
+    __slots__ = ("frees", "lift", "name", "rules", "takes_patches")
 
     def __init__(
         self,
@@ -32,6 +32,7 @@ class Rules:
         self.rules = rules
         self.frees = frees  # whether a call that does not retain the graph drops the saved values
         self.lift = lift  # for create_graph: turns saved arrays back into recorded tensors
+        self.takes_patches = False  # whether the rules take a `Patched`: see Note [Patches]
 
 
 class Extras:

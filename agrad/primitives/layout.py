@@ -130,6 +130,7 @@ class Layout(Rules):
             if (0 if variadic else position) in self.values
         ]
         super().__init__(name, tuple(bound), frees, self._lift if frees else None)
+        self.takes_patches = op.takes_patches
 
     def _lift(self, node: Node, saved: Any) -> Any:
         values = [saved] if self.single else saved

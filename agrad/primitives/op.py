@@ -63,6 +63,7 @@ class Op:
         stash: bool = False,
         shape_from_values: Callable[..., bool] | bool = False,
         batch: Callable[..., Any] | None = None,
+        takes_patches: bool = False,
     ) -> None:
         self.name = name
         self.forward = forward
@@ -71,6 +72,7 @@ class Op:
         self.variadic = variadic
         self.has_stash = stash
         self.batch = batch
+        self.takes_patches = takes_patches
         self._rules = rules
         self._shape_from_values = shape_from_values
         names = layouts.parameters(forward) if arguments is None else arguments
@@ -315,5 +317,6 @@ def primitive(
             the op. It may be a function of the arguments.
         batch: How `vmap` computes all its examples at once. Without it, an op that is not
             elementwise runs in a loop. See Note [Batching rules].
+        takes_patches: The rules take a `Patched` as `g`. See Note [Patches].
     """
     return Op(name, forward, rules, **options)

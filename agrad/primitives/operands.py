@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import Value, is_recorded, plain, wrap
-from agrad.primitives.subclasses import MASKED
+from agrad.primitives.subclasses import MASKED, is_masked
 
 Operand: TypeAlias = Value | ArrayLike | list[Any] | tuple[Any, ...]
 Axis: TypeAlias = int | tuple[int, ...] | None
@@ -30,7 +30,7 @@ def operand(x: Any) -> Array:
 
 def numeric_array(x: Any) -> Any:
     if type(x) is not np.ndarray:
-        if hasattr(x, "filled") and hasattr(x, "mask"):
+        if is_masked(type(x)):
             raise TypeError(MASKED)
         if hasattr(x, "__await__"):
             raise TypeError(f"expected numbers, but got {x!r:.80}. Did you forget an `await`?")

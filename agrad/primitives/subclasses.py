@@ -15,6 +15,10 @@ _ARITHMETIC = (
 )
 
 
+def is_masked(kind: type) -> bool:
+    return hasattr(kind, "filled") and hasattr(kind, "mask")  # with no import of numpy.ma
+
+
 def refuse_own_arithmetic(kinds: Iterable[type]) -> None:
     """Raise if one of these types is an array that computes in its own way, as `np.matrix` does.
 
@@ -31,7 +35,7 @@ def refuse_own_arithmetic(kinds: Iterable[type]) -> None:
 def _reason_to_refuse(kind: type) -> str | None:
     if not issubclass(kind, np.ndarray):
         return None
-    if hasattr(kind, "filled") and hasattr(kind, "mask"):
+    if is_masked(kind):
         return MASKED
     if issubclass(kind, np.matrix):
         return (

@@ -1,11 +1,13 @@
 """Programs of views and writes compute what NumPy computes, or warn."""
 
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import agrad as ag
+from agrad.graph import patches
 from tests.stress.sizes import PROGRAMS
 from tests.stress.view_programs import generate
 
@@ -36,7 +38,9 @@ def check_all(seeds):
     compared = 0
     for seed in seeds:
         try:
-            compared += check(seed)
+            # These arrays are small, so every other program has to be made to use patches.
+            with mock.patch.object(patches, "PATCHED_FROM", 0 if seed % 2 else 4096):
+                compared += check(seed)
         except Exception as error:
             error.add_note(f"In program {seed}:\n{generate(seed).source}")
             raise

@@ -11,6 +11,7 @@ from agrad.engine.backward.gradients import conform
 from agrad.engine.backward.plan import UNNEEDED, Plan
 from agrad.graph import costs
 from agrad.graph.node import Node
+from agrad.graph.patches import Patched, elements_to_add, for_rules
 from agrad.graph.value import wrap
 from agrad.modes import MODE
 
@@ -51,6 +52,8 @@ class Flow:
                     position, grad, handed = position - 1, handed, None
                 node = nodes[position]
                 cost = node.cost
+                if patched := type(grad) is Patched:
+                    cost += grad.cost
                 if node.extras is not None or cost >= heavy or grad is None or used >= budget:
                     grads[position] = grad
                     heappush(ready, -position)
@@ -58,6 +61,8 @@ class Flow:
                 used += cost
                 saved = pins[position]
                 nodes[position] = pins[position] = None
+                if patched:
+                    grad = grad.own() if position in wanted else for_rules(grad, node.op)
                 if position in wanted:
                     self.results[node] = grad
                     if saved is None:
@@ -120,7 +125,7 @@ class Flow:
     def apply_rules(
         self, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
     ) -> list[Any]:
-        """Compute a built-in op's gradients. It changes nothing, so any thread may run it."""
+        """A built-in op's gradients. It changes nothing shared, so any thread may run it."""
         try:
             interpreter = MODE.get().interpreter
             if interpreter is not None and interpreter.tracing:
@@ -150,7 +155,7 @@ class Flow:
             if total is None:
                 total = part
             elif part is not None:
-                if part.size >= _LARGE:
+                if part.size >= _LARGE and elements_to_add(total, part) >= _LARGE:
                     early[position, number] = part
                     self.large_sums.append(position)
                     break

@@ -11,6 +11,7 @@ from agrad.errors import GradientShapeError, NotDifferentiableError
 from agrad.graph import costs
 from agrad.graph.node import Node, Rules, Shape
 from agrad.graph.value import Value, array_of, plain, wrap
+from agrad.primitives.subclasses import MASKED, is_masked
 
 
 def conform(grad: Any, node: Node) -> Any:
@@ -44,6 +45,8 @@ def accept(
 
     `also` lists shapes that the tensor was broadcast to, which are summed rather than refused.
     """
+    if is_masked(type(grad)):
+        raise TypeError(f"{source}: {MASKED}")
     # An array is copied, since its owner may write to it later.
     array = plain(grad) if isinstance(grad, Value) else np.array(grad)
     if array.dtype.kind not in "biufc":

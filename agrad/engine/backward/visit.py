@@ -12,6 +12,7 @@ from agrad.engine.instruments import Span
 from agrad.graph import costs
 from agrad.graph.leaf import Leaf, add_in_order
 from agrad.graph.node import Node, Rules
+from agrad.graph.patches import Patched, for_rules
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import as_value
 
@@ -75,6 +76,10 @@ def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Ste
         for instrument in call.instruments:
             instrument.picked(call, visit.span)
 
+    if type(grad) is Patched:  # see Note [Patches]
+        array = yield Kernel(grad.cost, grad.own)
+        kept = node.extras is not None and (hooked or node.extras.retained is not None)
+        grad = array if kept or position in flow.plan.wanted else for_rules(grad, node.op)
     if grad is not None and node.extras is not None:
         owner = f"a leaf of shape {node.shape}" if type(node) is Leaf else f"`{visit.name}`"
         hooks, what = node.extras.hooks, f"a hook on the gradient of {owner}"

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from agrad.errors import NotDifferentiableError
-from agrad.graph import costs
+from agrad.graph import costs, patches
+from agrad.graph.interpreter import is_tracing
 from agrad.graph.node import Node, Shape
+from agrad.graph.patches import Patched, dense
 from agrad.graph.value import Value, is_recorded, record
 from agrad.graph.views import mark_view
 from agrad.modes import MODE
@@ -26,6 +28,7 @@ from agrad.ops.indexing.keys import is_basic as is_basic
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import NUMBERS, Array, Operand, operand
+from agrad.primitives.strides import copy_with_gaps
 from agrad.primitives.views import view
 
 _INDEXED = 5  # cheap passes that reaching an element through an index array is worth
@@ -59,11 +62,28 @@ _last_writes = ConstantOp(
 
 
 def _put_value_rule(g: Array, value_shape: Shape, key: Key) -> Array:
-    part = g[key]
+    if type(g) is Patched and is_basic(key):
+        part = copy_with_gaps(g.own()[key])  # the next rule clears it
+    else:
+        part = getitem(dense(g), key)
     if part.size and may_repeat(key):
         part = np.where(_last_writes(g.shape, key, part.size), part, 0)
     extra = len(value_shape) - part.ndim  # NumPy drops a value's leading axes of length 1
     return part.reshape((1,) * extra + part.shape) if extra > 0 else part
+
+
+def _put_base_rule(g: Array, key: Key) -> Array:
+    if is_basic(key):
+        if type(g) is Patched:
+            g.own()[key] = 0
+            return g
+        if g.size >= patches.PATCHED_FROM and _may_patch(g):
+            return Patched(g.shape, g.size, key, g, None)
+    return put(np.zeros((), g.dtype), dense(g), key)
+
+
+def _may_patch(g: Array) -> bool:
+    return not (isinstance(g, Value) or is_tracing())
 
 
 def cost_of_put(x: Any, key: Key) -> float:
@@ -80,6 +100,8 @@ def _unslice_forward(values: Any, shape: Shape, key: Key) -> Any:
 
 
 def _slice_rule(g: Array, x_shape: Shape, key: Key) -> Array:
+    if (size := prod(x_shape)) >= patches.PATCHED_FROM and _may_patch(g):
+        return Patched(x_shape, size, key, None, g)
     return (_unslice if isinstance(g, Value) else _unslice_forward)(g, x_shape, key)
 
 
@@ -115,12 +137,14 @@ scatter: Callable[..., Array] = primitive(
     holomorphic=False,
     batch=scatter_each,
 )
-# put(value, x, key) is a copy of `x` after `x[key] = value`.
+# put(value, x, key) is a copy of `x` after `x[key] = value`. The value comes first because its rule
+# must: the other may clear in place what this one reads.
 put: Op = primitive(
     "setitem",
     _put_forward,
     _put_value_rule,
-    lambda g, key: put(np.zeros((), g.dtype), g, key),
+    _put_base_rule,
+    takes_patches=True,
     cost=cost_of_put,
     forward_cost=lambda value, x, key: (x.size + _INDEXED * value.size) * costs.ELEMENT,
     holomorphic=False,
