@@ -32,7 +32,7 @@ def functional_call(
         tie_weights: A value for one name of a tied weight serves for all its names.
         strict: Every parameter and buffer must be given.
 
-    >>> model = ag.nn.Linear(2, 1)
+    >>> model = ag.nn.Linear(2, 1, bias=False)
     >>> def output(params, x):
     ...     return ag.func.functional_call(model, params, (x,)).sum()
     >>> ag.func.grad(output)({"weight": np.zeros((1, 2))}, np.array([3.0, 4.0]))

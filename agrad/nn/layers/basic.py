@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,8 +15,6 @@ from agrad.nn.functional.dropouts import check_probability
 from agrad.nn.layers.base import InPlaceLayer, Layer, parameter, uniform
 from agrad.nn.random import generator
 from agrad.primitives.operands import Operand, operand
-
-T = TypeVar("T")
 
 
 class Linear(Layer):
@@ -93,5 +91,5 @@ class Flatten(Layer):
 class Identity(Layer):
     """Returns its input: a stand-in for a layer that was taken out."""
 
-    def forward(self, input: T) -> T:
+    def forward(self, input: Any) -> Any:
         return input
