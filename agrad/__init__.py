@@ -61,6 +61,8 @@ from agrad.ops.signal.convolution import *
 from agrad.ops.signal.interpolation import *
 from agrad.ops.signal.polynomials import *
 from agrad.released import forward_released_modules as _forward_released_modules
+from agrad.serialization import load as load
+from agrad.serialization import save as save
 from agrad.tensors.core import Tensor as Tensor
 from agrad.tensors.core import tensor as tensor
 
@@ -79,25 +81,20 @@ if _typing.TYPE_CHECKING:
     from agrad import scipy as scipy
     from agrad import special as special
     from agrad import testing as testing
-    from agrad.serialization import load as load
-    from agrad.serialization import save as save
 else:
     # Loaded on first use, so that `import agrad` brings in neither SciPy nor Dask.
     _MODULES = ("distributed", "func", "nn", "optim", "scipy", "special", "testing")
-    _NAMES = {"load": "serialization", "save": "serialization"}
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:
             return _load_module(f"agrad.{name}")
-        if name in _NAMES:
-            return getattr(_load_module(f"agrad.{_NAMES[name]}"), name)
         raise AttributeError(f"module 'agrad' has no attribute {name!r}")
 
     # Whatever is imported or listed above is public. help() and `import *` load all of it, so
     # `distributed` is left out: it raises without its extra. `scipy` would hide SciPy itself.
     __all__ = sorted(
         {name for name, value in globals().items() if name[0] != "_" and not _is_module(value)}
-        | {"fft", "linalg", *_MODULES, *_NAMES} - {"distributed", "scipy"}
+        | {"fft", "linalg", *_MODULES} - {"distributed", "scipy"}
     )
 
     def __dir__() -> list[str]:

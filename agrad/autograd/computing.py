@@ -24,7 +24,7 @@ from agrad.autograd.foreign_frames import can_suspend
 from agrad.engine.backward.call import enter_ledger
 from agrad.engine.commit import ledger
 from agrad.engine.drivers.awaited import refuse_reentered_loop, wait_for_tasks
-from agrad.engine.drivers.requests import Kernel, Request, UserCode
+from agrad.engine.drivers.requests import Io, Kernel, Request, UserCode
 from agrad.engine.drivers.scheduler import Scheduler
 from agrad.engine.drivers.work import Status, Work
 from agrad.engine.instruments import Span
@@ -248,6 +248,11 @@ class Computation(Work):
             return self._run_in_pool(name, pieces)
         return [self.run(name, *piece) for piece in pieces]
 
+    def run_io(self, name: str, cost: float, function: Callable[..., T], args: Sequence[Any]) -> T:
+        if not self.can_give_way():
+            return function(*args)
+        return self._run_in_pool(name, [Piece(cost, function, args)], Io)[0]  # type: ignore[no-any-return]
+
     def run_unscheduled(self, function: Callable[[], T]) -> T:
         if not self.can_give_way():
             return function()
@@ -288,14 +293,16 @@ class Computation(Work):
     def _switch_out(self, awaitable: Awaitable[T]) -> T:
         return getcurrent().parent.switch(awaitable)  # type: ignore[no-any-return, union-attr]
 
-    def _run_in_pool(self, name: str, pieces: Sequence[Piece]) -> list[Any]:
+    def _run_in_pool(
+        self, name: str, pieces: Sequence[Piece], kind: type[Kernel] = Kernel
+    ) -> list[Any]:
         outcomes = self._outcomes = [(None, None)] * len(pieces)
         for index, piece in enumerate(pieces):
             span = Span(name, piece.cost) if self.instruments else None
             if span is not None:
                 for instrument in self.instruments:
                     instrument.picked(self, span)
-            kernel = Kernel(piece.cost, _attempt, piece)
+            kernel = kind(piece.cost, _attempt, piece)
             kernel.prepare(name, contextvars.copy_context(), span)  # with the caller's np.errstate
             self.waiting[kernel] = index
             self._unserved.insert(0, kernel)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
 import anyio.from_thread
 import anyio.to_thread
 
+from agrad.autograd.streams import Handover
 from agrad.engine.drivers.blocking import INTERRUPT
 
 P = ParamSpec("P")
@@ -18,32 +21,62 @@ T = TypeVar("T")
 # Run in the task before its thread starts: a thread cannot tell which task it works for.
 BEFORE_THREAD: list[Callable[[], None]] = []
 
+_moments = itertools.count()
+
+
+class _Wait:
+    """A task's wait for its thread."""
+
+    abandoned_at: int | None = None
+
+
+_WAIT: ContextVar[_Wait | None] = ContextVar("agrad.wait", default=None)
+
 
 async def to_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Run `function` on a thread, in this task's grad mode. It works under asyncio and Trio.
+    """Run `function` on a thread, with this task's grad mode and random generator.
 
-    Use it for a heavy forward pass. The thread is AnyIO's, not one of agrad's pool, so the
-    function may wait for anything. If this task is cancelled, a blocking call that the function
-    is making stops and writes nothing; other code runs on to its end.
+    Use it for code that is not agrad's, or under Trio. Unlike `compute`, it leaves the order of
+    tasks to the OS. The thread is AnyIO's, not one of agrad's pool, so the function may wait for
+    anything. If this task is cancelled, a backward call that the function is making stops and
+    writes nothing; other code runs on to its end.
     """
     for prepare in BEFORE_THREAD:
         prepare()
-    abandoned = threading.Event()
+    wait, draws = _Wait(), Handover()
 
     def work() -> T:
         thread = threading.get_ident()
 
         def interrupt() -> None:
-            if abandoned.is_set():  # asyncio's own cancel() does not wait for the thread
+            if wait.abandoned_at is not None:  # asyncio's own cancel() does not wait for the thread
                 raise asyncio.CancelledError
             if threading.get_ident() == thread:
                 anyio.from_thread.check_cancelled()
 
         INTERRUPT.set(interrupt)
-        return function(*args, **kwargs)
+        _WAIT.set(wait)
+        draws.begin_thread()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            draws.end_thread()
 
     try:
-        return await anyio.to_thread.run_sync(work)
-    except BaseException:
-        abandoned.set()
+        result = await anyio.to_thread.run_sync(work)
+    except BaseException as error:
+        wait.abandoned_at = next(_moments)
+        if not isinstance(error, GeneratorExit):  # that may arrive in any other task's context
+            draws.take_back()
         raise
+    draws.take_back()
+    return result
+
+
+def request_order() -> tuple[int, int]:
+    """A key that sorts requests, such as saves, into the order in which the program made them.
+
+    Whatever an abandoned thread still does belongs before all that its task went on to do.
+    """
+    now, wait = next(_moments), _WAIT.get()
+    return (now if wait is None or wait.abandoned_at is None else wait.abandoned_at), now

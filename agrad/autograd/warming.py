@@ -6,10 +6,9 @@ _MODULES = (
     "agrad.func",
     "agrad.nn",
     "agrad.optim",
-    "agrad.serialization",
+    "agrad.serialization.shards",
+    "agrad.serialization.writing",
     "agrad.special",
-    "ml_dtypes",
-    "safetensors.numpy",
 )
 
 

@@ -42,6 +42,10 @@ class Runner(Protocol):
 
     def run_all(self, name: str, pieces: Sequence[Piece]) -> list[Any]: ...
 
+    def run_io(
+        self, name: str, cost: float, function: Callable[..., T], args: Sequence[Any]
+    ) -> T: ...
+
     def run_unscheduled(self, function: Callable[[], T]) -> T: ...
 
     def uncancelled(self) -> AbstractContextManager[None]: ...
@@ -68,6 +72,16 @@ def run_kernels(name: str, pieces: Sequence[Piece]) -> list[Any]:
         return runner.run_all(name, pieces)
     with fence():
         return [piece.function(*piece.args) for piece in pieces]
+
+
+def run_io(name: str, cost: float, function: Callable[..., T], *args: Any) -> T:
+    """Like `run_kernel`, for a function that waits for the disk.
+
+    It has its place in logical time like any job, so a run that saves still repeats. But it gets a
+    thread of its own, so a slow disk holds neither a worker nor a fork.
+    """
+    runner = MODE.get().runner
+    return function(*args) if runner is None else runner.run_io(name, cost, function, args)
 
 
 def run_unscheduled(function: Callable[[], T]) -> T:

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any, Self
 
+from agrad.autograd.streams import current_task
 from agrad.autograd.threads import BEFORE_THREAD
 from agrad.forks import GRAPH_LOCK
 from agrad.graph.interpreter import unrepeatable
-from agrad.nn.random import _current_task
 
 # The task_only hooks of this context. A thread has no task, so this is how it knows its task's.
 _TASK_HOOKS: ContextVar[tuple[ForwardHook, ...]] = ContextVar("agrad.nn.hooks", default=())
@@ -31,7 +31,7 @@ class ForwardHook:
             )
         self._function, self._is_pre, self._with_kwargs = function, is_pre, with_kwargs
         self._task_only, self._removed = task_only, False
-        self._task = _current_task() if task_only else None
+        self._task = current_task() if task_only else None
         self._registry: Hooks | None = None
         if task_only:
             _TASK_HOOKS.set((*_own_hooks(), self))
@@ -56,7 +56,7 @@ class ForwardHook:
         """Whether a call that is made here and now runs this hook."""
         if self._removed or not self._task_only:
             return not self._removed
-        task = _current_task()
+        task = current_task()
         return self in _TASK_HOOKS.get() if task is None else task is self._task
 
     def _run(self, module: Any, args: Any, kwargs: Any, *output: Any) -> Any:

@@ -12,6 +12,7 @@ import anyio.to_thread
 from numpy.typing import NDArray
 
 from agrad import Tensor, no_grad, take_grads
+from agrad.autograd.computing import Computation
 from agrad.forks import GRAPH_LOCK
 from agrad.graph.interpreter import unrepeatable
 from agrad.graph.kernels import run_kernels
@@ -117,19 +118,22 @@ class Optimizer:
         self._steps.finish(self._take(keep_grad))
 
     async def step_in_thread(self, *, keep_grad: bool = False) -> None:
-        """Like `step()`, with the arithmetic on a thread while the loop keeps running.
+        """Like `await ag.compute(optimizer.step)`, but it also works under Trio.
 
         The gradients are taken before this first suspends, and the new values are installed on
         the loop. If it is cancelled, it finishes the step before it raises.
         """
         step = self._take(keep_grad)
         try:
-            await self._finish_off_loop(step)
-        except asyncio.CancelledError:  # asyncio's own cancel() goes through AnyIO's shield
-            await self._finish_off_loop(step)
-            raise
+            if _in_asyncio_task():
+                await Computation(self._steps.finish, (step,), {}).to_end(at_once=True)
+                await asyncio.sleep(0)  # a loop of steps that are all light must still give way
+            else:
+                with anyio.CancelScope(shield=True):
+                    for pieces in self._steps.rounds(step):
+                        await anyio.to_thread.run_sync(run_kernels, "optimiser step", pieces)
         finally:
-            self._steps.finish(step)  # has work left only if it was interrupted again
+            self._steps.finish(step)  # has work left only if the wait itself failed
 
     def zero_grad(self) -> None:
         """Throw away the gradients, whichever task computed them. `step()` needs no such call."""
@@ -222,11 +226,6 @@ class Optimizer:
             )
         return step
 
-    async def _finish_off_loop(self, step: Step) -> None:
-        with anyio.CancelScope(shield=True):
-            for pieces in self._steps.rounds(step):
-                await anyio.to_thread.run_sync(run_kernels, "optimiser step", pieces)
-
     def _parsed(self, saved: Options) -> tuple[list[Options], dict[int, tuple[Tensor, State]]]:
         sizes = [
             [len(g["params"]) for g in gs] for gs in (saved["param_groups"], self.param_groups)
@@ -245,6 +244,10 @@ class Optimizer:
         if unclaimed:
             raise ValueError(f"it has state for {list(unclaimed)}, which are in no group.")
         return groups, states
+
+
+def _in_asyncio_task() -> bool:
+    return asyncio._get_running_loop() is not None and asyncio.current_task() is not None
 
 
 def _listed(params: Any) -> list[Any]:

@@ -150,8 +150,7 @@ class StepQueue:
                     return
                 for step in self._queue:
                     for share in step.shares:
-                        if share.leaf.installed_writes > share.writes_ahead:
-                            share.leaf.drop_pending_writes()
+                        _drop_if_overwritten(share)
                 last = self._queue[-1]
                 needs = last.needs
             with Block(runner=None):  # other tasks must not step between two restores
@@ -241,6 +240,14 @@ class StepQueue:
 def _is_outdated(share: _Share) -> bool:
     """Whether the first update of a parameter starts from a value that is no longer there."""
     return share in share.leaf.pending_writes and share.update.before() is not share.param._array
+
+
+def _drop_if_overwritten(share: _Share) -> None:
+    leaf, param = share.leaf, share.param
+    if share in leaf.pending_writes and leaf.installed_writes > share.writes_ahead:
+        leaf.drop_pending_writes()
+        with no_grad():
+            param.assign(param)  # a new version, which those steps do not make stale
 
 
 def _pieces(updates: list[Update], depth: int) -> list[Piece]:

@@ -213,3 +213,10 @@ def test_a_background_call_outlives_other_cells_and_their_interruption(kernel):
     assert kernel.run("hooked(block_for_ever).backward_sync()")["error"]
 
     assert kernel.value("opened.set()\nawait task\nw.grad.item()") == "7.0"
+
+
+def test_cells_draw_as_one_program_whether_or_not_they_await(kernel):
+    kernel.value("await asyncio.sleep(0); ag.nn.manual_seed(0)")
+    kernel.value("found = [ag.nn.generator().random()]")
+    kernel.value("await asyncio.sleep(0); found.append(ag.nn.generator().random())")
+    assert kernel.value("found == np.random.default_rng(0).random(2).tolist()") == "True"

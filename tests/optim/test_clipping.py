@@ -1,9 +1,11 @@
+import asyncio
+
 import numpy as np
 import pytest
 
 import agrad as ag
 from agrad.optim import clip_grad_norm_
-from tests.support import leaf
+from tests.support import leaf, turns
 
 
 def with_grads(*grads, dtype=float):
@@ -43,3 +45,54 @@ def test_a_norm_that_is_not_finite_can_raise_and_change_nothing():
 def test_a_spent_iterator_is_refused():
     with pytest.raises(ValueError, match="iterator"):
         clip_grad_norm_(iter([]), 1)
+
+
+async def clipping(w):
+    """A clip of the gradient [3, 0, 0, ...] to norm 1, whose job is under way."""
+    w.grad = 3 * np.eye(1, w.size)[0]
+    task = asyncio.ensure_future(ag.compute(clip_grad_norm_, w, 1))
+    while not w._leaf.aside:
+        await turns(1)
+    return task
+
+
+@pytest.fixture
+def w():
+    return leaf(np.zeros(300_000))
+
+
+async def test_a_gradient_that_arrives_meanwhile_is_clipped_too(w):
+    task = await clipping(w)
+    (w[1] * 4).backward_sync()
+    assert w.grad[:2].tolist() == [3, 4]
+    assert ((await task).item(), w.grad[:2].tolist()) == (5, pytest.approx([0.6, 0.8]))
+
+
+async def test_gradients_that_keep_arriving_cannot_keep_clipping_from_its_end(w):
+    task = await clipping(w)
+    while w._leaf.aside:
+        (w[1] * 4).backward_sync()
+        await turns(1)
+    await task
+    assert np.linalg.norm(w.grad).item() == pytest.approx(1)
+
+
+async def test_a_gradient_that_is_dropped_meanwhile_does_not_come_back(w):
+    task = await clipping(w)
+    ag.optim.SGD([w]).zero_grad()
+    assert ((await task).item(), w.grad) == (0, None)
+
+
+async def test_an_edit_that_is_made_meanwhile_is_kept(w):
+    task = await clipping(w)
+    with w.mutable_grad() as grad:
+        grad /= 6
+    assert ((await task).item(), w.grad[0].item()) == (0.5, 0.5)
+
+
+async def test_a_cancelled_clip_leaves_the_gradient_for_a_step(w):
+    task = await clipping(w)
+    task.cancel()
+    await asyncio.wait([task])
+    ag.optim.SGD([w], 1).step()
+    assert w[0].item() == -3

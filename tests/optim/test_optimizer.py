@@ -12,6 +12,7 @@ import trio
 
 import agrad as ag
 from agrad import nn
+from agrad.graph import costs
 from agrad.nn import functional as F
 from agrad.optim import SGD, Adam, AdamW, clip_grad_norm_
 from tests.support import Gate, bits, leaf, noise, run_script, turns
@@ -21,6 +22,8 @@ ANY = 10**6  # writes
 
 class Held(SGD):
     """Its arithmetic waits for `release`, when it runs off the loop."""
+
+    _passes = costs.HEAVY
 
     def __init__(self, *args, **options):
         super().__init__(*args, **options)

@@ -79,6 +79,11 @@ def is_open(place: Place) -> bool:
     return place.number in _open
 
 
+def top_level_call(ticket: int) -> Work | None:
+    """The call with this ticket, while it is open."""
+    return _open.get(ticket)
+
+
 def open_work() -> list[Work]:
     close_abandoned(everywhere=True)
     with GRAPH_LOCK:

@@ -76,6 +76,13 @@ class Kernel(Request):
         self._task = None
 
 
+class Io(Kernel):
+    """Read or write a file. That waits for the disk, so it stays out of the pool and the fence."""
+
+    def run(self, pooled: bool = False) -> Any:
+        return self.run_unfenced(pooled)
+
+
 class Await(Request):
     """Await what user code returned, in a task of its own."""
 

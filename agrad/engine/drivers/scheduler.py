@@ -14,6 +14,7 @@ import asyncio
 import contextlib
 import heapq
 import itertools
+import threading
 from collections import deque
 from contextvars import Context
 from typing import Any
@@ -22,7 +23,7 @@ from agrad import forks
 from agrad.engine.commit import ledger
 from agrad.engine.drivers.pool import Backlog
 from agrad.engine.drivers.ready_queue import ReadyQueue
-from agrad.engine.drivers.requests import Await, Kernel, Nested
+from agrad.engine.drivers.requests import Await, Io, Kernel, Nested
 from agrad.engine.drivers.work import Work
 from agrad.graph import costs
 
@@ -267,6 +268,9 @@ class Scheduler:
         job = _Job(entry, kernel, self._clock + patience * kernel.cost)
         order = (job.due, next(self._sequence))
         heapq.heappush(self._jobs, (*order, job))
+        if isinstance(kernel, Io):
+            threading.Thread(target=self._run_job, args=(job, True), name="agrad-io").start()
+            return
         entry.pooled_cost += kernel.cost  # once work has proved long, so are all its jobs
         self._backlog.submit(order, entry.pooled_cost, lambda pooled: self._run_job(job, pooled))
 

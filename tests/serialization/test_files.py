@@ -21,7 +21,7 @@ from tests.support import run_script
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files and signals")
 
 # Written once, by the first agrad that had this format. Never write it again.
-FORMAT_1 = Path(__file__).parent / "data" / "format_1.safetensors"
+FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1.safetensors"
 IN_FORMAT_1 = {
     "model": {"weight": np.float32([[0.5, -1.5]]), "bias": np.float32([1.5])},
     "optimizer": {
@@ -89,6 +89,7 @@ GRID = np.arange(12.0).reshape(3, 4)
         {"transposed": GRID.T, "strided": GRID[::-1, ::2], "spread": np.broadcast_to(1.0, (2, 2))},
         {"big-endian": GRID.astype(">f4"), "empty": np.ones((0, 3)), "scalar": np.array(1j)},
         {"a.b": GRID, "a": {"b": GRID + 1}, "__metadata__": GRID + 2, 1: GRID, "1": -GRID},
+        {"no complex": np.ones((0, 2), complex), "swapped": (GRID * 1j).astype(">c16")},
         {"nan": float("nan"), "recorded": ag.tensor(GRID, requires_grad=True) * 2},
     ],
 )
@@ -102,6 +103,38 @@ def test_a_flat_state_is_a_plain_safetensors_file_with_a_version(path):
     assert safetensors.numpy.load_file(path)["w"].tolist() == GRID.T.tolist()
     with safetensors.safe_open(path, "numpy") as reader:
         assert reader.metadata() == {"format": "pt", "agrad_format": "1"}
+
+
+def test_a_flat_state_keeps_its_order(path):
+    state = {"z": np.int8([1]), "b": GRID, "a": np.float32([1])}
+    ag.save(state, path)
+    assert list(ag.load(path)) == list(state)
+
+
+def test_tensors_that_another_tool_added_or_removed_do_not_upset_the_order(path):
+    safetensors.numpy.save_file(
+        dict.fromkeys("abc", GRID), path, {"agrad_order": '["c", "x", "a"]'}
+    )
+    assert list(ag.load(path)) == ["c", "a", "b"]
+
+
+def test_bfloat16_is_saved(path):
+    ag.save({"w": np.array(1.5, ml_dtypes.bfloat16)}, path)
+    assert described(ag.load(path)) == described({"w": np.array(1.5, np.float32)})
+
+
+def test_a_tilde_is_the_home_folder(path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(path.parent))
+    ag.save({"step": 1}, f"~/{path.name}")
+    assert ag.load(path) == ag.load(Path("~", path.name)) == {"step": 1}
+
+
+@pytest.mark.parametrize("name", ["new/", "new/.", "new/.."])
+def test_the_name_of_a_new_folder_makes_no_file(name, tmp_path):
+    with pytest.raises(IsADirectoryError, match="names a folder"):
+        ag.save({}, f"{tmp_path}/{name}")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_foreign_file_loads_with_bfloat16_widened(path):
@@ -166,6 +199,7 @@ def test_missing_files_and_folders_are_named(path):
         (nn.ReLU(), "state_dict"),
         ({"run": {"model": nn.ReLU()}}, "`run.model`.*state_dict"),
         ({"names": np.array(["a"])}, "astype"),
+        ({"w": np.ones(2, ml_dtypes.float8_e5m2)}, "float8_e5m2.*astype"),
         ({"masked": np.ma.masked_less(GRID, 3)}, "MaskedArray"),
         ({(1, 2): GRID}, "strings or integers"),
     ],
