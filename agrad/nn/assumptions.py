@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from agrad.graph.interpreter import Interpreter
@@ -42,10 +42,6 @@ class _Unchanged:
         return not (self._hooks.all or self._applying) or self._hooks.applying() == self._applying
 
 
-# What each interpreter has been told, by the module's id: a layer in a loop is told of once.
-_TOLD: weakref.WeakKeyDictionary[Interpreter, dict[int, _Unchanged]] = weakref.WeakKeyDictionary()
-
-
 def assume_unchanged(module: Module) -> None:
     """Say that the ops to come depend on this module, and on every module inside it.
 
@@ -54,7 +50,7 @@ def assume_unchanged(module: Module) -> None:
     interpreter = MODE.get().interpreter
     if interpreter is None or not interpreter.tracing:
         return
-    told = _TOLD.setdefault(interpreter, {})
+    told = _told(interpreter)
 
     def is_known(module: Module) -> bool:
         return id(module) in told and told[id(module)]()
@@ -70,7 +66,22 @@ def assume_nothing(twins: Iterable[Module]) -> None:
     """Say that these modules were made by the function that is being recorded, for its own use."""
     interpreter = MODE.get().interpreter
     if interpreter is not None and interpreter.tracing:
-        _TOLD.setdefault(interpreter, {}).update({id(twin): _Unchanged(twin) for twin in twins})
+        for twin in twins:
+            _told(interpreter)[id(twin)] = _while_alive(twin)
+
+
+def _told(interpreter: Interpreter) -> dict[int, Callable[[], bool]]:
+    """By a module's id: whether what this interpreter knows of it still holds.
+
+    So a layer in a loop is told of once. It is kept on the interpreter, to go when that goes.
+    """
+    told: dict[int, Callable[[], bool]] = vars(interpreter).setdefault("_modules_told", {})
+    return told
+
+
+def _while_alive(module: Module) -> Callable[[], bool]:
+    reference = weakref.ref(module)  # once it is gone, another module may get its id
+    return lambda: reference() is not None
 
 
 def _same(now: Any, before: list[Any]) -> bool:

@@ -61,13 +61,22 @@ def load(module: Module, state_dict: Mapping[str, Any], strict: bool) -> Incompa
     if problems:
         title = f"this state does not fit {type(module).__name__}, which was left as it was."
         raise RuntimeError("\n  ".join([title, *problems]))
+    pairs = [(tensors[name], value) for name, value in found.values()]
     with GRAPH_LOCK, no_grad():
-        for name, value in found.values():
-            if (leaf := tensors[name]._accumulator()) is not None:
-                leaf.drop_pending_writes()  # a step under way was meant for the old weights
-            # A buffer that was a view becomes a tensor of its own, so no write can be refused.
-            make_root(tensors[name]).assign(value, copy=False)
+        try:
+            _assign_all(pairs)
+        except KeyboardInterrupt:  # it may come between any two lines: finish first
+            _assign_all(pairs)
+            raise
     return keys
+
+
+def _assign_all(pairs: list[tuple[Tensor, Tensor]]) -> None:
+    for tensor, value in pairs:
+        if (leaf := tensor._accumulator()) is not None:
+            leaf.drop_pending_writes()  # a step under way was meant for the old weights
+        # A buffer that was a view becomes a tensor of its own, so no write can be refused.
+        make_root(tensor).assign(value, copy=False)
 
 
 def convert(module: Module, dtype: DTypeLike) -> None:

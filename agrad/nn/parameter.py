@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from agrad import Tensor
+from agrad.graph.leaf import Version
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import array_of
 from agrad.graph.views import ReadOnly
@@ -21,6 +22,12 @@ class Parameter(Tensor):
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         super().__init__(data.detach() if isinstance(data, Tensor) else data, None, requires_grad)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Unfreeze or freeze this parameter, and return it."""
+        was_fixed = is_fixed(self)
+        super().requires_grad_(requires_grad)
+        return _FIXED.guard(self) if was_fixed else self
 
     # Without this, PyTorch's `weight.data = values` would add an attribute and change no weight.
     @property
@@ -61,7 +68,10 @@ _GIVEN = ReadOnly(
 def fixed(tensor: Tensor, is_buffer: bool) -> Tensor:
     """A snapshot's stand-in for a tensor: it keeps today's value, and shares the gradient."""
     if isinstance(tensor, Parameter):
-        return _FIXED.guard(_alias_as(usual_type(tensor), tensor, tensor._attributes()))
+        twin = _alias_as(usual_type(tensor), tensor, tensor._attributes())
+        if isinstance(twin._node, Version):  # so that freezing and unfreezing it cuts no gradient
+            twin._leaf = twin._node.leaf
+        return _FIXED.guard(twin)
     if is_buffer:
         return _FIXED.guard(_alias_as(_FixedBuffer, tensor, {"original": original(tensor)}))
     scratch = as_buffer(_alias_as(usual_type(tensor), tensor, tensor._attributes()))

@@ -8,6 +8,8 @@ import pytest
 
 import agrad as ag
 from agrad import nn
+from agrad.func import trees
+from agrad.graph.value import plain
 from tests.nn.layer_cases import CASES
 
 
@@ -47,6 +49,23 @@ def test_a_pickled_layer_and_a_snapshot_give_the_same_outputs(case):
     for other in (pickle.loads(pickle.dumps(layer)), layer.snapshot()):
         assert repr(other) == repr(layer)
         assert [x.tolist() for x in case.call(ag, other)[1]] == expected
+
+
+def as_function(case, layer):
+    """The layer as a function of its first input, and two values for that."""
+    calls = []
+    case.call(ag, lambda *args, **kwargs: calls.append((args, kwargs)))
+    (((first, *rest), kwargs),) = calls
+    return lambda x: layer(x, *rest, **kwargs), np.stack([first.numpy(), first.numpy()[::-1]])
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_layer_under_vmap_equals_a_loop(case):
+    function, xs = as_function(case, case.layer(ag).astype(float).eval())
+    together = [x for _, x in trees.items(ag.func.vmap(function)(xs))]
+    for number, x in enumerate(xs):
+        for (_, alone), stacked in zip(trees.items(function(x)), together, strict=True):
+            np.testing.assert_allclose(plain(stacked)[number], plain(alone), atol=1e-12)
 
 
 X = np.ones((5, 2, 4), np.float32)

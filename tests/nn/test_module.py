@@ -167,6 +167,22 @@ def test_a_buffer_that_is_a_view_loads_like_any_other(view):
     assert not table.any()
 
 
+def test_ctrl_c_during_a_load_leaves_no_half_model():
+    interrupts = [KeyboardInterrupt]
+
+    class Interrupted(nn.Parameter):
+        def assign(self, *args, **kwargs):
+            if interrupts:
+                raise interrupts.pop()
+            return super().assign(*args, **kwargs)
+
+    model = nn.Module()
+    model.a, model.b = nn.Parameter(0.0), Interrupted(0.0)
+    with pytest.raises(KeyboardInterrupt):
+        model.load_state_dict({"a": 1.0, "b": 1.0})
+    assert values(model) == {"a": 1, "b": 1}
+
+
 def test_buffers_are_listed_whether_saved_or_not():
     assert [name for name, _ in nn.Sequential(Tied()).named_buffers()] == ["0.count", "0.scratch"]
 

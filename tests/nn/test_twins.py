@@ -48,6 +48,14 @@ def test_a_snapshot_copies_no_array_and_keeps_ties_and_attributes():
         assert np.shares_memory(tensor.numpy(), twin.state_dict()[name].numpy())
 
 
+def test_a_snapshot_is_frozen_and_unfrozen_by_itself_and_still_feeds_the_original():
+    model = Scaled()
+    twin = model.snapshot().eval().requires_grad_(False)
+    assert model.gain.requires_grad and not twin([3.0]).requires_grad
+    twin.requires_grad_()([3.0]).backward_sync()
+    assert model.gain.grad.item() == 6
+
+
 def test_a_snapshots_gradient_is_as_stale_as_the_snapshot():
     model = Scaled()
     twin = model.snapshot()
@@ -62,6 +70,7 @@ def test_a_snapshots_gradient_is_as_stale_as_the_snapshot():
         lambda twin: twin.load(3),
         lambda twin: twin.astype(np.float16),
         lambda twin: twin.gain.assign(3),
+        lambda twin: twin.requires_grad_(False).gain.assign(3),
         lambda twin: twin.shift.__iadd__(1),
         lambda twin: twin.layers[0]["dense"].weight[0].__imul__(2),
     ],
