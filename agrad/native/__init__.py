@@ -25,7 +25,7 @@ from agrad.forks import fence
 from agrad.graph import costs
 from agrad.graph.kernels import run_unscheduled
 
-_FAMILIES = ("activations",)
+_FAMILIES = ("activations", "adam")
 _loaded: dict[str, ModuleType | None] = {}
 
 

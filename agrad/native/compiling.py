@@ -31,14 +31,20 @@ def writes(ndim: int) -> Any:
     return types.Array(FLOAT, ndim, "C")
 
 
-def kernel(*arguments: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Compile a function now, for these types of arguments and no others."""
+def kernel(
+    *arguments: Any, exact: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Compile a function now, for these types of arguments and no others.
+
+    With `exact`, each product and sum is rounded by itself, as NumPy's are.
+    """
+    options = {**_OPTIONS, "fastmath": False} if exact else _OPTIONS
 
     def compiled(function: Callable[..., None]) -> Any:
         try:
-            return numba.njit(types.void(*arguments), cache=True, **_OPTIONS)(function)
+            return numba.njit(types.void(*arguments), cache=True, **options)(function)
         except (RuntimeError, OSError):  # there is nowhere to write a cache, as in some containers
-            return numba.njit(types.void(*arguments), **_OPTIONS)(function)
+            return numba.njit(types.void(*arguments), **options)(function)
 
     return compiled
 

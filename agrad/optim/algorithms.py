@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from agrad import native
+from agrad.graph import costs
 from agrad.optim.checks import number
 from agrad.optim.elementwise import Elementwise
 from agrad.optim.optimizer import Params
@@ -107,42 +109,73 @@ class Adam(Elementwise):
 
     def _updated(self, value: Any, grad: Any, state: State, options: Options) -> tuple[Any, State]:
         count = int(state.get("step", 0)) + 1
+        factors = AdamFactors.of(options, count)
         names = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * options["amsgrad"]
         old = [state[name] if name in state else np.zeros_like(value) for name in names]
-        after, *new = [np.empty_like(value) for _ in range(1 + len(names))]
-        for start in range(0, value.size, _BLOCK):
-            block = slice(start, start + _BLOCK)
-            moments = [(before[block], out[block]) for before, out in zip(old, new, strict=True)]
-            _adam(value[block], grad[block], moments, count, options, after[block])
+        cost = value.size * self._passes * costs.ELEMENT
+        if not options["amsgrad"] and (fused := native.kernels("adam", cost, value, grad, *old)):
+            after, *new = fused.update(value, grad, *old, factors)
+        else:
+            after, *new = [np.empty_like(value) for _ in range(1 + len(names))]
+            for start in range(0, value.size, _BLOCK):
+                block = slice(start, start + _BLOCK)
+                moments = [(x[block], out[block]) for x, out in zip(old, new, strict=True)]
+                _adam(value[block], grad[block], moments, factors, after[block])
         return after, {"step": np.array(count, np.int64), **dict(zip(names, new, strict=True))}
 
 
-def _adam(
-    value: Any, grad: Any, moments: list[Any], count: int, options: Options, out: Any
-) -> None:
+class AdamFactors(NamedTuple):
+    """The numbers of one Adam update, which NumPy and the native kernel use alike."""
+
+    sign: float  # of the gradient
+    decay: float  # how much of the value is added to the gradient
+    shrink: float  # what the value is multiplied by
+    beta1: float
+    rest1: float  # 1 - beta1, taken before it is rounded to float32
+    beta2: float
+    rest2: float
+    eps: float  # this and the rate include the corrections for bias
+    rate: float
+
+    @classmethod
+    def of(cls, options: Options, count: int) -> AdamFactors:
+        lr, decay, (beta1, beta2) = options["lr"], options["weight_decay"], options["betas"]
+        correction = math.sqrt(1 - beta2**count)
+        return cls(
+            sign=-1.0 if options["maximize"] else 1.0,
+            decay=0.0 if options["decoupled"] else decay,
+            shrink=1 - lr * decay if options["decoupled"] else 1.0,
+            beta1=beta1,
+            rest1=1 - beta1,
+            beta2=beta2,
+            rest2=1 - beta2,
+            eps=options["eps"] * correction,
+            rate=-lr * correction / (1 - beta1**count),
+        )
+
+
+def _adam(value: Any, grad: Any, moments: list[Any], factors: AdamFactors, out: Any) -> None:
     """Fill `out`, and the second array of each pair in `moments`."""
-    lr, decay, (beta1, beta2) = options["lr"], options["weight_decay"], options["betas"]
-    if options["maximize"]:
+    if factors.sign < 0:
         grad = -grad
-    if decay and options["decoupled"]:
-        value = value * (1 - lr * decay)
-    elif decay:
-        grad = grad + decay * value
+    if factors.decay:
+        grad = grad + factors.decay * value
+    if factors.shrink != 1:
+        value = value * factors.shrink
 
     (old_mean, mean), (old_square, square), *peaks = moments
-    np.multiply(old_mean, beta1, out=mean)
-    mean += np.multiply(grad, 1 - beta1, out=out)
-    np.multiply(old_square, beta2, out=square)
-    np.multiply(grad, 1 - beta2, out=out)
+    np.multiply(old_mean, factors.beta1, out=mean)
+    mean += np.multiply(grad, factors.rest1, out=out)
+    np.multiply(old_square, factors.beta2, out=square)
+    np.multiply(grad, factors.rest2, out=out)
     square += np.multiply(out, grad, out=out)
     for old_peak, peak in peaks:
         square = np.maximum(old_peak, square, out=peak)
 
-    correction = math.sqrt(1 - beta2**count)
     np.sqrt(square, out=out)
-    out += options["eps"] * correction
+    out += factors.eps
     np.divide(mean, out, out=out)
-    out *= -lr * correction / (1 - beta1**count)
+    out *= factors.rate
     out += value
 
 

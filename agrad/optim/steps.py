@@ -163,7 +163,8 @@ class StepQueue:
         param, what = share.param, "takes an optimiser step"
         start = self._last.get(id(param)) or Point(concrete(param, what), self.state_of(param))
         terms = [concrete(term, what) for term in share.terms]
-        update = Update(step.rule, terms, share.options, start, share.leaf.size)
+        reals = share.leaf.size * (2 if share.leaf.dtype.kind == "c" else 1)
+        update = Update(step.rule, terms, share.options, start, reals)
         share.update = self._last[id(param)] = update
 
     def _relink(self, shares: list[_Share]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from examples.benchmarks import rows
+from examples.benchmarks import optimizers, rows
 from examples.benchmarks.harness import Case, Entry, Target
 from examples.benchmarks.lora import agrad_step, torch_step
 from examples.benchmarks.measures import latency, memory, speed, stalls
@@ -86,6 +86,7 @@ CASES = {
     ],
     "latency": [wait("Scalar call", Chain(3)), wait("2 ms call", Network(128, 256, 2))],
     "gpt2": [lora(32), lora(256)],
+    "optim": optimizers.CASES,
     "rows": rows.CASES,
     "memory": [
         Case(
