@@ -8,7 +8,7 @@ PEERS := torch==2.13.0 transformers autograd
 LOWEST := $(VENV)-lowest
 OLD_PYTEST := pytest==7.2.0 pluggy==1.0.0 pytest-asyncio==0.21.2
 
-.PHONY: demo test lint docs stress test-lowest test-peers bench
+.PHONY: demo test lint docs stress test-browser test-lowest test-peers bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train_digits.py
@@ -28,6 +28,9 @@ docs: $(VENV)/.docs
 stress: $(VENV)/.test
 	AGRAD_STRESS=1 $(BIN)/python -m pytest -q -n auto -o faulthandler_timeout=1800 tests/stress
 
+test-browser: $(VENV)/.test $(VENV)/.browser
+	$(BIN)/python -m pytest -q -m browser tests/browser
+
 test-lowest: $(LOWEST)/.installed
 	AGRAD_OLD_PYTEST=$(abspath $(LOWEST))/old-pytest $(LOWEST)/bin/python -m pytest -q -n auto
 
@@ -44,10 +47,11 @@ $(VENV)/.peers: $(VENV)/.test
 	$(BIN)/python -m pip install -q $(PEERS)
 	touch $@
 
+# Matplotlib 3.9 calls functions that pyparsing 3.3 deprecates, and a warning fails a test.
 $(LOWEST)/.installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	grep -oE '"[][a-z_,-]+>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(LOWEST)/floors.txt
-	$(LOWEST)/bin/python -m pip install -q -c $(LOWEST)/floors.txt -e ".[test]"
+	$(LOWEST)/bin/python -m pip install -q -c $(LOWEST)/floors.txt -e ".[test]" "pyparsing<3.3"
 	$(LOWEST)/bin/python -m pip install -q --target $(LOWEST)/old-pytest $(OLD_PYTEST)
 	touch $@
 

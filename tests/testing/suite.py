@@ -97,6 +97,11 @@ async def test_forgets_and_keeps():
 
 
 @guarded
+async def test_forgets_compute():
+    ag.compute(loss)
+
+
+@guarded
 async def test_forgets_a_check():
     assert ag.testing.gradcheck(square, 1.0)
 

@@ -20,9 +20,9 @@ RUNNERS = {
         "-p pytest_asyncio.plugin -o asyncio_mode=auto "
         "-o asyncio_default_fixture_loop_scope=function"
     ),
-    "anyio": "-p anyio.pytest_plugin -o anyio_mode=auto",
+    "anyio": "-p anyio.pytest_plugin",
 }
-BACKEND = "import pytest\n@pytest.fixture\ndef anyio_backend():\n    return {!r}\n"
+BACKEND = "import pytest\n@pytest.fixture(autouse=True)\ndef anyio_backend():\n    return {!r}\n"
 
 
 class Report(NamedTuple):
@@ -83,6 +83,7 @@ def test_sound_tests_pass_and_so_do_those_that_did_not_opt_in(report):
         ("test_forgets_backward", "test_suite.py:"),
         ("test_forgets_in_a_plain_test", "never awaited `backward`"),
         ("test_forgets_and_keeps", "never awaited `grad(square)`"),
+        ("test_forgets_compute", "never awaited `compute`"),
         ("test_forgets_a_check", "never awaited `gradcheck`"),
         ("test_hangs", "still running after 0.2 s"),
         ("test_hangs", "`await asyncio.Event().wait()  # for ever`"),

@@ -205,13 +205,14 @@ def test_cancelling_to_thread_stops_its_blocking_call(backend, hook_is):
 
     async def main():
         def cancel(grad):
-            anyio.from_thread.run_sync(scope.cancel, token=token)
+            portal.call(scope.cancel)
 
-        token, loss = anyio.lowlevel.current_token(), w * 2
+        loss = w * 2
         if hook_is == "async":
             loss = Gate()(loss)
-        with anyio.CancelScope() as scope:
-            await ag.to_thread(hooked(loss, cancel).backward_sync)
+        async with anyio.from_thread.BlockingPortal() as portal:
+            with anyio.CancelScope() as scope:
+                await ag.to_thread(hooked(loss, cancel).backward_sync)
         return scope.cancelled_caught
 
     assert anyio.run(main, backend=backend)
