@@ -14,17 +14,12 @@ import numpy as np
 import pytest
 import uvicorn
 
-from examples.online_service import (
-    MAX_STALENESS,
-    Classifier,
-    Limits,
-    create_app,
-    digits,
-    main,
-    warm_up,
-)
+import agrad as ag
+from examples.digit_reader.classifier import MAX_STALENESS, Classifier
+from examples.digit_reader.images import digits
+from examples.online_service import MAX_POINTS, Limits, create_app, main
 
-(IMAGES, LABELS), (TEST_IMAGES, TEST_LABELS) = digits()
+(IMAGES, LABELS), _ = digits()
 IMAGE = {"pixels": IMAGES[0].tolist()}
 
 
@@ -34,10 +29,6 @@ def lesson(rows):
 
 def weights(model):
     return [w.numpy().tobytes() for w in model.network.parameters()]
-
-
-def accuracy(model):
-    return np.mean(model.predict(TEST_IMAGES).argmax(axis=1) == TEST_LABELS)
 
 
 def assert_untouched(model):
@@ -87,7 +78,7 @@ class Hold:
             self.left.set()
 
 
-async def test_corrections_change_what_is_predicted():
+async def test_lessons_change_what_is_predicted():
     async with serving(Classifier()) as client:
         wanted = ((await client.post("/predict", json=IMAGE)).json()["label"] + 1) % 10
         for _ in range(3):
@@ -96,6 +87,36 @@ async def test_corrections_change_what_is_predicted():
 
     assert answer["label"] == wanted
     assert sum(answer["probabilities"]) == pytest.approx(1)
+
+
+async def test_a_correction_says_what_it_changed_and_a_reset_undoes_it():
+    model, wanted = Classifier(), int(LABELS[0])
+    await ag.compute(model.warm_up, epochs=2)
+    async with serving(model) as client:
+        first = (await client.post("/predict", json=IMAGE)).json()
+        outcome = (await client.post("/correct", json={**IMAGE, "label": wanted})).json()
+        corrected = (await client.post("/predict", json=IMAGE)).json()
+        status = (await client.post("/reset")).json()
+        last = (await client.post("/predict", json=IMAGE)).json()
+
+    assert outcome["steps"] > 0
+    assert outcome["before"]["probability"] == first["probabilities"][wanted]
+    assert outcome["after"]["probability"] == corrected["probabilities"][wanted] >= 0.8
+    assert (status["updates"], status["corrections"], last) == (0, 0, first)
+
+
+async def test_a_request_at_work_during_a_reset_does_not_reach_the_new_model():
+    model = Classifier()
+    hold = Hold(model)
+    async with serving(model) as client:
+        first = (await client.post("/predict", json=IMAGE)).json()
+        late = asyncio.create_task(client.post("/learn", json=lesson([0])))
+        await hold.entered.get()
+        await client.post("/reset")
+        hold.opened.set()
+
+        assert (await late).status_code == 200
+        assert (await client.post("/predict", json=IMAGE)).json() == first
 
 
 async def test_attributions_add_up_to_the_change_in_the_logit_and_leave_the_model_alone():
@@ -111,9 +132,7 @@ async def test_attributions_add_up_to_the_change_in_the_logit_and_leave_the_mode
 
 async def test_200_mixed_requests_at_once_all_succeed_and_teach_as_much_as_one_by_one():
     together, one_by_one = Classifier(), Classifier()
-    for model in (together, one_by_one):
-        await warm_up(model, epochs=2)
-    before, updates = accuracy(together), together.updates
+    before, updates = together.accuracy(), together.updates
     batches = np.random.default_rng(0).integers(len(LABELS), size=(120, 32))
     requests = [("/learn", lesson(rows)) for rows in batches]
     requests += [("/predict", IMAGE), ("/explain", IMAGE)] * 40
@@ -131,9 +150,9 @@ async def test_200_mixed_requests_at_once_all_succeed_and_teach_as_much_as_one_b
     order = [response.json()["update"] - updates for response in responses[:120]]
     assert sorted(order) == list(range(1, 121))
     for rows in batches[np.argsort(order)]:
-        await one_by_one.learn(IMAGES[rows], LABELS[rows])
-    assert accuracy(together) > before + 0.05
-    assert accuracy(together) == pytest.approx(accuracy(one_by_one), abs=0.02)
+        await ag.compute(one_by_one.learn, IMAGES[rows], LABELS[rows])
+    assert together.accuracy() > before + 0.05
+    assert together.accuracy() == pytest.approx(one_by_one.accuracy(), abs=0.02)
 
 
 @pytest.mark.parametrize(("path", "body"), [("/learn", lesson([0])), ("/explain", IMAGE)])
@@ -179,14 +198,14 @@ async def test_a_full_service_turns_work_away_but_still_predicts():
 async def test_a_gradient_that_too_many_updates_overtook_is_computed_again():
     model, reference = Classifier(), Classifier()
     hold = Hold(model)
-    slow = asyncio.create_task(model.learn(IMAGES[:8], LABELS[:8]))
+    slow = asyncio.create_task(ag.compute(model.learn, IMAGES[:8], LABELS[:8]))
     await hold.entered.get()
     del model.logits
     for each in [model, reference] * (MAX_STALENESS + 1):
-        await each.learn(IMAGES[8:16], LABELS[8:16])
+        await ag.compute(each.learn, IMAGES[8:16], LABELS[8:16])
     hold.opened.set()
 
-    assert await slow == await reference.learn(IMAGES[:8], LABELS[:8])
+    assert await slow == await ag.compute(reference.learn, IMAGES[:8], LABELS[:8])
     assert weights(model) == weights(reference)
 
 
@@ -212,6 +231,10 @@ async def test_a_bad_request_gets_a_4xx_that_names_the_cause():
         ("/learn", json.dumps(lesson([])), 422, "at least 1"),
         ("/learn", json.dumps(lesson(range(65))), 422, "at most 64"),
         ("/learn", json.dumps(lesson(range(500))), 413, "Too Large"),
+        ("/rasterize", '{"strokes": []}', 422, "strokes: .*at least 1"),
+        ("/rasterize", '{"strokes": [[]]}', 422, "strokes.0: .*at least 1"),
+        ("/rasterize", '{"strokes": [[[0, NaN]]]}', 422, "strokes.0.0.1: .*finite"),
+        ("/rasterize", json.dumps({"strokes": [[[0, 0]] * (MAX_POINTS + 1)]}), 422, "Clear it"),
         ("/learn", endless(), 413, "Too Large"),
     ]
     model = Classifier()
@@ -229,13 +252,14 @@ async def test_a_bad_request_gets_a_4xx_that_names_the_cause():
 
 
 def test_one_command_serves_the_page_and_a_trained_model():
-    command = [sys.executable, "examples/online_service.py", "--port", "0"]
+    command = [sys.executable, "examples/online_service.py", "--port", "0", "--epochs", "4"]
     root = Path(__file__).parents[2]
     with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as process:
         try:
             address = next(filter(None, (re.search(r"http://\S+", x) for x in process.stderr)))[0]
             with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
                 assert "Draw a digit" in client.get("/").text
+                assert "javascript" in client.get("/page/main.js").headers["Content-Type"]
                 assert client.get("/status").json()["accuracy"] > 0.9
                 examples = client.get("/examples").json()
                 assert client.post("/learn", json={"examples": examples}).status_code == 200
