@@ -99,11 +99,11 @@ class BackHalf:
             if "activations" in request:
                 await self._forward_and_backward(link, request["activations"])
             else:
-                await link.send(**self._step())
+                await link.send(**await ag.compute(self._step))
 
     async def _forward_and_backward(self, link: Link, activations: Array) -> None:
         x, weights = ag.tensor(activations, requires_grad=True), list(self.network.parameters())
-        logits = self.network(x)
+        logits = await ag.compute(self.network.snapshot(), x)
         request = await link.ask(logits=logits.numpy())
         await self._pause()
         x_grad, *weight_grads = await ag.grad(logits, [x, *weights], request["grad"])
@@ -176,7 +176,7 @@ async def split_loss(
         logits = []
         for part in np.array_split(images, branches):
             link = await stack.enter_async_context(peer.link())
-            logits.append(await Remote.apply(front(part), link))
+            logits.append(await Remote.apply(await ag.compute(front, part), link))
         yield F.cross_entropy(np.concatenate(logits), labels)
 
 
@@ -192,7 +192,7 @@ async def compare_and_train(images: Array, labels: Array) -> None:
             async with split_loss(front, peer, images, labels) as loss:
                 await loss.backward()
             found = gradients(front), await peer.step()
-            optimizer.step()
+            await ag.compute(optimizer.step)
             if step == 0:
                 pairs = zip(expected, found, strict=True)
                 gap = max(abs(one[name] - two[name]).max() for one, two in pairs for name in one)

@@ -16,7 +16,7 @@ TIMEOUT = 60  # seconds, after which a cell counts as hung
 NOTEBOOKS = {
     "1_tour.ipynb": (4, False, ["same bits: True\nsame bits: True\n", "final loss: 0.0"]),
     "2_scheduler.ipynb": (
-        5,
+        6,
         False,
         ["same order again: True", "[None, TimeoutError()]", "extra.grad: None"],
     ),
@@ -166,6 +166,7 @@ interrupts = pytest.mark.skipif(sys.platform == "win32", reason="it cannot inter
     [
         "await hooked(wait_for_ever).backward()",
         "hooked(block_for_ever).backward_sync()",
+        "await ag.compute(hooked(wait_for_ever).backward_sync)",
         "await ag.to_thread(hooked(wait_for_ever).backward_sync)",
         "loss = hooked(wait_for_ever)\nwith ag.no_grad():\n    await loss.backward()",
         "loss = hooked(block_for_ever)\nwith ag.no_grad():\n    loss.backward_sync()",
