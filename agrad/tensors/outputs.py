@@ -145,8 +145,12 @@ def at(ufunc: np.ufunc, target: Any, index: Any, *others: Any) -> None:
             values = values.astype(np.result_type(values.dtype, current.dtype), copy=False)
             values = np.broadcast_to(values, getitem(plain(current), key).shape)
             return ufunc(current, scatter(values, current.shape, key)).astype(current.dtype)
-        result = on_arrays(np.array, name, (current,), {})
-        on_arrays(ufunc.at, name, (result, key, *others), {})
-        return result
+        return on_arrays(_copy_after_at, name, (ufunc, current, key, *others), {})
 
     update(target, accumulated, key)
+
+
+def _copy_after_at(ufunc: np.ufunc, array: Any, key: Any, *others: Any) -> Any:
+    result = np.array(array)
+    ufunc.at(result, key, *others)
+    return result

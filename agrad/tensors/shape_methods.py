@@ -13,6 +13,7 @@ from agrad.graph.value import Result, Value
 from agrad.ops.shape import creating, reshaping
 from agrad.ops.shape.joining import Casting
 from agrad.ops.shape.reshaping import Order
+from agrad.primitives.following import metadata
 from agrad.primitives.operands import Axis
 
 
@@ -79,9 +80,10 @@ class ShapeMethods(Value):
     ) -> Result:
         """Cast to `dtype`. Integers and booleans have no gradient."""
         reshaping.refuse_subok(subok)
-        data = self._array
-        if not copy and data.dtype == dtype and data.astype(dtype, order, copy=False) is data:
-            return cast("Result", self)
+        if not copy and self._array.dtype == dtype:
+            data = metadata(self)
+            if data.astype(dtype, order, copy=False) is data:
+                return cast("Result", self)
         return of_same_kind(cast("Result", creating.cast(self, dtype, order, casting)), self)
 
     def copy(self, order: Order = "C") -> Result:
