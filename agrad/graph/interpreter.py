@@ -60,6 +60,10 @@ class Interpreter:
             return run(node, grad, saved, receivers)
         return self.outer.apply_rules(node, grad, saved, receivers, run)
 
+    def call_user_code(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Call a hook, a `Function.backward` or a callback, in a call like that."""
+        return function(*args) if self.outer is None else self.outer.call_user_code(function, args)
+
     def array_of(self, tensor: Value) -> Any:
         """The array that stands for this tensor's value."""
         return tensor._array if self.outer is None else self.outer.array_of(tensor)

@@ -310,7 +310,11 @@ class Call(Work):
         self._used += costs.USER_CODE
         self.status.running, start = code, time.perf_counter()
         try:
-            answer = context.run(code.function, *code.args)
+            interpreter = self.contexts.mode.interpreter
+            if interpreter is not None and interpreter.tracing:
+                answer = context.run(interpreter.call_user_code, code.function, code.args)
+            else:
+                answer = context.run(code.function, *code.args)
         except BaseException as error:
             code.annotate(error)
             visit.abandon()

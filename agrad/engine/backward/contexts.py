@@ -6,6 +6,7 @@ import contextvars
 from typing import TYPE_CHECKING, Any
 
 from agrad import forks
+from agrad.graph.interpreter import Interpreter
 from agrad.modes import MODE, QUIET, Mode
 
 if TYPE_CHECKING:
@@ -42,6 +43,13 @@ class Contexts:
         self.for_rules = QUIET.copy()
         if create_graph or self.tracing:
             self.for_rules.run(MODE.set, self.mode)
+
+    def interpret_with(self, interpreter: Interpreter | None) -> None:
+        """For an inner call whose graph was recorded under another interpreter than its host's."""
+        self.tracing = interpreter is not None and interpreter.tracing
+        runner = self.mode.runner if self.tracing else None
+        self.mode = self.mode.replace(interpreter=interpreter, runner=runner)
+        self.for_rules.run(MODE.set, self.mode)
 
     def for_user_code(self, visit: Visit) -> contextvars.Context:
         context = self._callers.copy()

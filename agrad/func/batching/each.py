@@ -9,32 +9,34 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, cast
 
-from agrad.autograd.function import Function
+import numpy as np
+
+from agrad.engine.backward.call import Call, Options
+from agrad.engine.backward.visit import Procedure, Steps, Visit
+from agrad.engine.drivers.requests import Nested
 from agrad.func import trees
 from agrad.func.batching.loops import joined
 from agrad.func.batching.nodes import link
 from agrad.func.batching.refusals import refuse
 from agrad.func.batching.stacks import batched_array, is_batched, stack_of, unstacked
-from agrad.func.levels import Level, Steps, drive, drive_sync, pull
+from agrad.func.levels import Level
+from agrad.graph import costs
 from agrad.graph.interpreter import Interpreter, interpreting
-from agrad.graph.value import alias, is_recorded, wrap
+from agrad.graph.node import Extras, MultiOutputNode, Node
+from agrad.graph.value import alias, as_value, is_recorded, plain, wrap
 from agrad.modes import is_grad_enabled
 from agrad.tensors.core import Tensor
 
 
 class Loop:
-    """One function, and the tensors that each of its calls was given.
+    """One function, and the tensors that each of its calls was given."""
 
-    Args:
-        awaited: The graphs hold async code, so going back through them must be awaited.
-    """
-
-    def __init__(self, level: Interpreter, size: int, name: str, awaited: bool = False) -> None:
-        self._level, self._size, self._name, self._awaited = level, size, name, awaited
-        self._recorded: list[Tensor] = []  # what the example's graph leads back to...
-        self._variables: list[list[Tensor]] = [[] for _ in range(max(size, 1))]  # ...in each call
+    def __init__(self, level: Interpreter, size: int, name: str) -> None:
+        self._level, self._size, self._name = level, size, name
+        self._recorded: list[Node] = []  # what the example's graph leads back to...
+        self._variables: list[list[Node]] = [[] for _ in range(max(size, 1))]  # ...in each call
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)`, batched. If the function returns an awaitable, so does this."""
@@ -61,12 +63,12 @@ class Loop:
                 column = unstacked(stack_of(tensor))
             else:
                 column = [alias(tensor) for _ in examples]
-            if is_recorded(tensor):
+            if tensor._node is not None and is_grad_enabled():
                 with closing(Level(column)) as level:
                     column = level.variables
-                self._recorded.append(wrap(tensor._array, tensor._node))
+                self._recorded.append(tensor._node)
                 for variables, variable in zip(self._variables, column, strict=True):
-                    variables.append(alias(variable))
+                    variables.append(cast(Node, variable._node))
             for example, value in zip(examples, column, strict=True):
                 example.append(value)
         return examples
@@ -79,52 +81,51 @@ class Loop:
         with interpreting(self._level.outer):
             stacks = [joined(self._name, column, self._size) for column in columns]
             outputs = [wrap(batched_array(stack, self._level)) for stack in stacks]
-        places = [place for place, stack in enumerate(stacks) if is_recorded(stack)]
-        if places and self._recorded:
-            self._outputs = [[row[place] for place in places] for row in rows]
-            with interpreting(self._level):
-                recorded = Looped.apply(self, [outputs[place] for place in places], *self._recorded)
-            link(recorded, [stacks[place] for place in places])
-            for place, output in zip(places, recorded, strict=True):
-                outputs[place] = output
+        if self._recorded and any(map(is_recorded, stacks)):
+            self._outputs = rows
+            node = MultiOutputNode(_THROUGH_EACH, tuple(self._recorded), self, costs.USER_CODE)
+            node.extras = Extras()
+            for place, (output, stack) in enumerate(zip(outputs, stacks, strict=True)):
+                if is_recorded(stack):
+                    output._node = node.output(place, output._array)
+            link(tuple(outputs), stacks)
         return trees.filled(results[0], outputs)
 
-    def backward(self, grads: Sequence[Tensor]) -> Any:
-        steps = self._pull_back(grads)
-        return self._awaited_backward(steps) if self._awaited else self._blocking_backward(steps)
-
-    def _blocking_backward(self, steps: Steps[Any]) -> Any:
-        with interpreting(self._level.outer):
-            return drive_sync(steps)
-
-    async def _awaited_backward(self, steps: Steps[Any]) -> Any:
-        with interpreting(self._level.outer):
-            return await drive(steps)
-
-    def _pull_back(self, grads: Sequence[Tensor]) -> Steps[Any]:
+    def pull_back(self, visit: Visit, grads: dict[int, Any]) -> Steps:
         """Another loop, whose results depend on `grads` and on all that this one's do."""
-        back = Loop(self._level, self._size, self._name, self._awaited)
-        if record := is_grad_enabled():
+        record, outer = visit.call.options.create_graph, self._level.outer
+        back = Loop(self._level, self._size, self._name)
+        if record:
             back._recorded = list(self._recorded)
             back._variables = [list(variables) for variables in self._variables]
+        with interpreting(outer):
+            seeds = back._split([as_value(grad) for grad in grads.values()])
+            seeds = seeds if record else trees.mapped(plain, seeds)
         results = []
-        calls = zip(self._outputs, back._split(grads), self._variables, strict=True)
-        for outputs, seeds, variables in calls:
-            results.append((yield from pull(outputs, seeds, variables, record)))
-        return (None, None, *back._join(results))
+        for outputs, own, variables in zip(self._outputs, seeds, self._variables, strict=True):
+            pairs = [(outputs[place], seed) for place, seed in zip(grads, own, strict=True)]
+            found: dict[Node, Any] = {}
+            if roots := [(y._node, seed) for y, seed in pairs if getattr(y, "_node", None)]:
+                nodes, gradients = zip(*roots, strict=True)
+                inner = Call(nodes, gradients, set(variables), Options(True, record), host=visit)
+                inner.contexts.interpret_with(outer)
+                yield Nested(inner)
+                found = inner.take_results()
+            results.append([found.get(x, np.zeros(x.shape, x.dtype)) for x in variables])
+        return back._join(results)
 
 
-class Looped(Function):
-    """The node of a `Loop` in the example's graph."""
+class _ThroughEach(Procedure):
+    __slots__ = ()
 
-    @staticmethod
-    def forward(ctx: Any, loop: Loop, outputs: list[Tensor], *inputs: Tensor) -> Any:
-        ctx.loop = loop
-        return tuple(outputs)
+    def backward(
+        self, visit: Visit, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
+    ) -> Steps:
+        parts = yield from saved.pull_back(visit, grad.parts)
+        return [receiver and part for receiver, part in zip(receivers, parts, strict=True)]
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Any:
-        return ctx.loop.backward(grads)
+
+_THROUGH_EACH = _ThroughEach("loop over examples", frees=True)
 
 
 def _with_tensors(args: tuple[Any, ...], tensors: list[Tensor]) -> list[Any]:

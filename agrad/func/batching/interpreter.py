@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from agrad.func import trees
-from agrad.func.batching.each import Loop, Looped
+from agrad.func.batching.backward import apply_to_each, apply_to_stacks, is_elementwise
+from agrad.func.batching.each import Loop
 from agrad.func.batching.loops import examples_of, like, loop
 from agrad.func.batching.nodes import link
 from agrad.func.batching.refusals import refuse
 from agrad.func.batching.stacks import batched_array, for_rule, has_escaped, is_batched
-from agrad.func.wrappers import is_async
-from agrad.graph.batched import Batched
-from agrad.graph.interpreter import Interpreter
+from agrad.func.batching.user_code import call_batched_or_each
+from agrad.graph.batched import Batched, BatchingError
+from agrad.graph.interpreter import Interpreter, RunRules
+from agrad.graph.node import Bundle, Node
 from agrad.graph.value import Value, wrap
 from agrad.modes import MODE, Mode
 from agrad.primitives.batching import elementwise
@@ -68,14 +70,39 @@ class Batching(Interpreter):
     def apply_function(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]
     ) -> Any:
-        if function is Looped:
-            return run()
         if not is_batched([x for _, x in trees.items((args, kwargs))], self):
             return super().apply_function(function, args, kwargs, run)
-        awaited = is_async(getattr(function, "backward", run))
-        return Loop(self, self.size, f"`{function.__name__}`", awaited).run(
+        return Loop(self, self.size, f"`{function.__name__}`").run(
             lambda kwargs, *args: function.apply(*args, **kwargs), kwargs, *args
         )
+
+    def apply_rules(
+        self, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None], run: RunRules
+    ) -> list[Any]:
+        mode = MODE.get()
+        if (
+            not mode.enabled
+            and isinstance(grad, Value)
+            and is_batched(grad, self)
+            and is_elementwise(node)
+            and self._outside(mode).unwatched
+            and not has_escaped([saved], self)
+        ):
+            return apply_to_stacks(self, node, grad._array, saved, receivers)  # type: ignore[arg-type]
+        if not is_batched(
+            [list(grad.parts.values()) if type(grad) is Bundle else grad, saved], self
+        ):
+            return super().apply_rules(node, grad, saved, receivers, run)
+        try:
+            return run(node, grad, saved, receivers)
+        except BatchingError:
+            pass  # outside this block, so that an error of the loop's is not chained to this one
+        return apply_to_each(self, self.size, node, grad, saved, receivers, run)
+
+    def call_user_code(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        if is_batched(args, self):
+            return call_batched_or_each(self, self.size, function, args)
+        return super().call_user_code(function, args)
 
     def follows(self, array: Any) -> bool:
         return (type(array) is Batched and array.level is self) or super().follows(array)
@@ -102,6 +129,11 @@ class Batching(Interpreter):
                 "Put the layer in eval() mode, or use one that keeps none, such as LayerNorm.",
             )
         super().side_effect(function, values)
+
+    def unrepeatable(self, what: str) -> None:
+        if what == "writes .grad":  # which would get one example's gradient, or none that is true
+            refuse("adds a gradient to .grad", "Use ag.func.grad, and return the gradient.")
+        super().unrepeatable(what)
 
     def _outside(self, mode: Mode) -> Mode:
         modes = self._modes

@@ -5,25 +5,28 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from agrad.func import trees
 from agrad.func.batching.axes import Axes, check_axes, with_axes
-from agrad.func.batching.hooks import carry_hooks
 from agrad.func.batching.interpreter import Batching
 from agrad.func.batching.nodes import example_node
 from agrad.func.batching.stacks import batched_array, is_batched, stack_of
+from agrad.func.batching.user_code import carry_hooks
 from agrad.func.levels import release, snapshot
 from agrad.func.wrappers import check_function, is_async, named, transformed
 from agrad.graph.interpreter import interpreting
 from agrad.graph.value import is_recorded, wrap
 from agrad.modes import MODE
+from agrad.primitives.following import metadata
 from agrad.tensors.core import Tensor
 
+R = TypeVar("R")
 
-def vmap(fun: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callable[..., Any]:
+
+def vmap(fun: Callable[..., R], in_axes: Axes = 0, out_axes: Axes = 0) -> Callable[..., R]:
     """Make a function that applies `fun` to every example along an axis, and stacks the results.
 
     `fun` runs once, on tensors with one example's shape, so it cannot branch on their values.
@@ -138,9 +141,12 @@ def _stack(path: str, value: Any, axis: int) -> Tensor:
             "an axis that it has, or None in in_axes if all the examples share it. A list is a "
             "container: to map over its items, make it an array."
         )
+    stack: Tensor = np.moveaxis(tensor, axis, 0) if axis else tensor
+    strides = [abs(stride) for stride in metadata(stack).strides]
+    if strides[0] < max(strides):  # interleaved examples: see Note [Batching rules]
+        return stack.copy()
     # With a node of its own, so that a hook on the argument sees only this use of the tensor.
-    stack: Tensor = np.moveaxis(tensor, axis, 0) if axis or tensor.requires_grad else tensor
-    return stack
+    return stack[...] if stack.requires_grad else stack
 
 
 def _common_size(sizes: Sequence[tuple[str, int | None, int]]) -> int:
