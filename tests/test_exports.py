@@ -18,7 +18,9 @@ OWN = """
 """
 MODULES = {
     "distributed": "remote sum_over",
-    "func": "functional_call grad hessian hvp jacobian jvp value_and_grad vjp vmap",
+    "func": """
+        batched functional_call grad hessian hvp jacfwd jacobian jacrev jvp value_and_grad vjp vmap
+    """,
     "optim": "Adam AdamW Optimizer RMSprop SGD clip_grad_norm_ lr_scheduler swa_utils",
     "optim.lr_scheduler": "CosineAnnealingLR LRScheduler LambdaLR LinearLR SequentialLR StepLR",
     "optim.swa_utils": "AveragedModel get_ema_avg_fn get_ema_multi_avg_fn",

@@ -9,16 +9,17 @@ task or a thread, so a function may hand its work to either.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from agrad.autograd.calls import grad, grad_sync
+from agrad.autograd.computing import compute
 from agrad.errors import GradientShapeError
 from agrad.func import trees
 from agrad.graph import costs
-from agrad.graph.interpreter import is_tracing
+from agrad.graph.interpreter import Interpreter, interpreting, is_tracing
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node, Rules
 from agrad.graph.value import alias, array_of, as_value, wrap
@@ -133,6 +134,7 @@ class _Request(NamedTuple):
     inputs: Sequence[Tensor]
     seeds: Sequence[Any]
     record: bool
+    interpreter: Interpreter | None = None  # to make the call under, instead of the task's
 
 
 # A transform is written once, as a generator of the calls that it needs. Either driver runs it.
@@ -153,28 +155,53 @@ def pull(
     ]
 
 
-# Both drivers retain the graph: whatever the function returned or stored may still lead into it.
+def under(interpreter: Interpreter, steps: Steps[T]) -> Steps[T]:
+    """`steps`, with its calls made under an interpreter."""
+    answer: Any = None
+    while True:
+        try:
+            request = steps.send(answer)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        answer = yield request._replace(interpreter=interpreter)
+
+
 def drive_sync(steps: Steps[T]) -> T:
     answer: Any = None
     while True:
         try:
-            outputs, inputs, seeds, record = steps.send(answer)
+            request = steps.send(answer)
         except StopIteration as stop:
             result: T = stop.value
             return result
-        answer = grad_sync(
-            outputs, inputs, seeds, retain_graph=True, create_graph=record, allow_unused=True
-        )
+        answer = _answer(request)
 
 
 async def drive(steps: Steps[T]) -> T:
     answer: Any = None
     while True:
         try:
-            outputs, inputs, seeds, record = steps.send(answer)
+            request = steps.send(answer)
         except StopIteration as stop:
             result: T = stop.value
             return result
-        answer = await grad(
-            outputs, inputs, seeds, retain_graph=True, create_graph=record, allow_unused=True
-        )
+        if request.interpreter is None:
+            answer = await _call(grad, request)
+        else:  # such a call runs its ops on the spot, and would hold the loop
+            answer = await compute(_answer, request)
+
+
+def _answer(request: _Request) -> Any:
+    if request.interpreter is None:
+        return _call(grad_sync, request)
+    with interpreting(request.interpreter):
+        return _call(grad_sync, request)
+
+
+def _call(function: Callable[..., T], request: _Request) -> T:
+    # The graph is retained: whatever the function returned or stored may still lead into it.
+    outputs, inputs, seeds, record, _ = request
+    return function(
+        outputs, inputs, seeds, retain_graph=True, create_graph=record, allow_unused=True
+    )

@@ -12,7 +12,7 @@ import numpy as np
 
 from agrad.func import trees
 from agrad.func.levels import Level, Steps, drive, drive_sync, must_record, release, snapshot
-from agrad.func.wrappers import is_async, named
+from agrad.func.wrappers import check_function, is_async, named, transformed
 from agrad.graph.value import as_value
 from agrad.modes import enable_grad
 from agrad.tensors.core import Tensor
@@ -119,6 +119,25 @@ class Run:
         if self._has_aux:
             return (*results, self._aux)
         return results[0] if len(results) == 1 else results
+
+
+def transform_of(
+    transform: Callable[..., Any],
+    fun: Callable[..., Any],
+    argnums: Argnums,
+    has_aux: bool,
+    finish: Callable[[Run], Steps[Any]],
+    runs: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """What `transform(fun, argnums, has_aux)` returns. It calls `runs`, if given, for `fun`."""
+    name = transform.__name__
+    check_function(name, fun)
+    numbers = checked_argnums(name, argnums)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return Run(args, kwargs, numbers, has_aux).through(name, runs or fun, finish)
+
+    return transformed(transform, fun, (numbers, has_aux), call)
 
 
 def checked_argnums(name: str, argnums: Any) -> Argnums:

@@ -1,22 +1,35 @@
-"""The public transforms."""
+"""The transforms that give a gradient, or a Jacobian's product with a vector."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 from agrad.errors import GradientShapeError
 from agrad.func import trees
+from agrad.func.forward import transposed
 from agrad.func.levels import Steps, directions, drive, drive_sync, must_record, pull, release
-from agrad.func.products import jacobians, push
-from agrad.func.runs import Argnums, Run, checked_argnums
+from agrad.func.runs import Argnums, Run, checked_argnums, transform_of
+from agrad.func.signatures import (
+    AnyFunction,
+    AsyncDerivative,
+    AsyncFunction,
+    Derivative,
+    Later,
+    PlainFunction,
+    ValueAndGradient,
+)
 from agrad.func.wrappers import check_function, named, transformed
 from agrad.tensors.core import Tensor
 
 
-def grad(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+@overload
+def grad(fun: PlainFunction) -> Derivative: ...
+@overload
+def grad(fun: AsyncFunction) -> AsyncDerivative: ...
+@overload
+def grad(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction: ...
+def grad(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:
     """Make a function that returns the gradient of `fun`, in the containers of its argument.
 
     Args:
@@ -32,12 +45,18 @@ def grad(
         _, gradient = yield from _value_and_gradient(run)
         return run.with_aux(gradient)
 
-    return _transform(grad, fun, argnums, has_aux, finish)
+    return transform_of(grad, fun, argnums, has_aux, finish)
 
 
+@overload
+def value_and_grad(fun: PlainFunction) -> ValueAndGradient: ...
+@overload
+def value_and_grad(fun: AsyncFunction) -> Callable[..., Later[tuple[Any, Any]]]: ...
+@overload
 def value_and_grad(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+    fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False
+) -> AnyFunction: ...
+def value_and_grad(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:
     """Like `grad`, for `(value, gradient)`, or with `has_aux` for `((value, aux), gradient)`.
 
     This is what `scipy.optimize.minimize(..., jac=True)` takes.
@@ -50,38 +69,16 @@ def value_and_grad(
         value, gradient = yield from _value_and_gradient(run)
         return run.with_aux(value), gradient
 
-    return _transform(value_and_grad, fun, argnums, has_aux, finish)
+    return transform_of(value_and_grad, fun, argnums, has_aux, finish)
 
 
-def jacobian(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
-) -> Callable[..., Any]:
-    """Make a function that returns the Jacobian of `fun`, of shape `output.shape + input.shape`.
-
-    It runs `fun` once, and one backward pass per element of the output. Each output is replaced
-    by the containers of the input. The arguments are those of `grad`.
-
-    >>> ag.func.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
-    array([[4., 0.],
-           [3., 2.]])
-    """
-    return _transform(jacobian, fun, argnums, has_aux, _jacobian)
-
-
-def hessian(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
-) -> Callable[..., Any]:
-    """Make a function that returns the Hessian of `fun`: the Jacobian of its Jacobian.
-
-    >>> ag.func.hessian(lambda x: x[0] * x[0] * x[1])(np.array([2.0, 3.0]))
-    array([[6., 4.],
-           [4., 0.]])
-    """
-    first = _transform(hessian, fun, argnums, has_aux, _jacobian)
-    return _transform(hessian, fun, argnums, has_aux, _jacobian, runs=first)
-
-
-def hvp(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+@overload
+def hvp(fun: PlainFunction) -> Derivative: ...
+@overload
+def hvp(fun: AsyncFunction) -> AsyncDerivative: ...
+@overload
+def hvp(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction: ...
+def hvp(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:
     """Make a function of `(x, v)` that returns the Hessian of `fun` at `x` times `v`.
 
     The Hessian is never formed. If `fun` takes several positional arguments, pass the vector by
@@ -115,7 +112,15 @@ def hvp(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) ->
     return transformed(hvp, fun, (numbers, has_aux), call)
 
 
-def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
+@overload
+def vjp(fun: PlainFunction, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]: ...
+@overload
+def vjp(
+    fun: AsyncFunction, *primals: Any
+) -> Later[tuple[Any, Callable[[Any], Later[tuple[Any, ...]]]]]: ...
+@overload
+def vjp(fun: AnyFunction, *primals: Any, has_aux: bool = False) -> Any: ...
+def vjp(fun: AnyFunction, *primals: Any, has_aux: bool = False) -> Any:
     """Return `fun(*primals)` and its pullback, and then `aux` if there is one.
 
     `pullback(cotangent)` takes a value like the output, and returns a tuple with a gradient for
@@ -148,8 +153,18 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     return Run(primals, {}, range(len(primals)), has_aux).through("vjp", fun, finish)
 
 
+@overload
+def jvp(fun: PlainFunction, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]: ...
+@overload
 def jvp(
-    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+    fun: AsyncFunction, primals: Sequence[Any], tangents: Sequence[Any]
+) -> Later[tuple[Any, Any]]: ...
+@overload
+def jvp(
+    fun: AnyFunction, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> Any: ...
+def jvp(
+    fun: AnyFunction, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> Any:
     """Return `fun(*primals)` and its derivative along `tangents`, and then `aux` if there is one.
 
@@ -173,32 +188,14 @@ def jvp(
     def finish(run: Run) -> Steps[Any]:
         value_recorded = must_record(run.outputs)
         recorded = value_recorded or must_record(seeds)
-        pushed = yield from push(run.inputs, seeds, run.outputs, recorded)
+        backward = yield from transposed(run.outputs, run.inputs)
+        pushed = yield from backward.push(seeds, recorded)
         return run.with_aux(
             run.like_outputs(run.outputs, value_recorded, as_tensors),
             run.like_outputs(pushed, recorded, as_tensors),
         )
 
     return run.through("jvp", fun, finish)
-
-
-def _transform(
-    transform: Callable[..., Any],
-    fun: Callable[..., Any],
-    argnums: Argnums,
-    has_aux: bool,
-    finish: Callable[[Run], Steps[Any]],
-    runs: Callable[..., Any] | None = None,
-) -> Callable[..., Any]:
-    """A transform of `fun`, which calls `runs` in its place if that is given."""
-    name = transform.__name__
-    check_function(name, fun)
-    numbers = checked_argnums(name, argnums)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return Run(args, kwargs, numbers, has_aux).through(name, runs or fun, finish)
-
-    return transformed(transform, fun, (numbers, has_aux), call)
 
 
 def _value_and_gradient(run: Run) -> Steps[tuple[Any, Any]]:
@@ -228,14 +225,6 @@ def _pull_back(run: Run, seeds: Sequence[Tensor], given: Any) -> Steps[Any]:
     recorded = must_record([*run.outputs, *seeds])
     grads = yield from pull(run.outputs, seeds, run.inputs, recorded)
     return run.like_inputs(grads, recorded, run.given_tensors or _holds_tensor(given))
-
-
-def _jacobian(run: Run) -> Steps[Any]:
-    recorded, blocks = must_record(run.outputs), []
-    for output in run.outputs:
-        row = yield from jacobians(output, run.inputs, recorded)
-        blocks.append(run.like_inputs(row, recorded, run.given_tensors))
-    return run.with_aux(trees.filled(run.output_tree, blocks))
 
 
 def _holds_tensor(tree: Any) -> bool:

@@ -9,6 +9,7 @@ from examples.benchmarks.lora import agrad_step, torch_step
 from examples.benchmarks.measures import latency, memory, speed, stalls
 from examples.benchmarks.models import Chain, Model, Network
 from examples.benchmarks.peers import Agrad, Hips, Products, Torch, TorchInThread
+from examples.benchmarks.transforms import JACOBIANS, VMAP
 
 TORCH, THREAD, HIPS, FLOOR = "PyTorch", "PyTorch in a thread", "HIPS autograd", "products alone"
 PEERS = {"agrad": Agrad, TORCH: Torch, THREAD: TorchInThread, HIPS: Hips, FLOOR: Products}
@@ -78,6 +79,8 @@ CASES = {
             (Target("ms", (TORCH,), 0.7), Target("ms", (THREAD,), 0.25)),
         )
     ],
+    "vmap": VMAP,
+    "jacobians": JACOBIANS,
     "mlp": [mlp(model, steps) for model, steps in MLPS.items()],
     "stalls": [
         *(stall(f"MLP {m.batch}x{m.width}", m, 2 * steps) for m, steps in MLPS.items()),
