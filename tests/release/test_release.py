@@ -158,6 +158,9 @@ def test_pickled_tensors_and_results_open_whole():
         assert not ag.is_grad_enabled()
 
 
+# The page on operations reads a slice after a write to its base. That gives the values that it
+# gave, and now says that NumPy's differ.
+@pytest.mark.filterwarnings("ignore::agrad.StaleViewWarning")
 @pytest.mark.parametrize("page", sorted(RELEASE.glob("manual/*")), ids=lambda page: page.stem)
 def test_the_released_manuals_examples_run(page, tmp_path, monkeypatch):
     run_page(page, tmp_path, monkeypatch)
