@@ -61,10 +61,10 @@ class Trainer:
             },
         }
 
-    async def step(self) -> float:
+    def step(self) -> float:
         starts = nn.generator().integers(len(self.tokens) - self.window + 1, size=(self.batch, 1))
-        loss = await ag.to_thread(self.model.loss, self.tokens[starts + np.arange(self.window)])
-        await loss.backward()
+        loss = self.model.loss(self.tokens[starts + np.arange(self.window)])
+        loss.backward_sync()
         if not np.isfinite(ag.optim.clip_grad_norm_(self.adapters.parameters(), 1.0)):
             raise ValueError("training diverged. Use a smaller --lr, and another --checkpoint.")
         self.optimizer.step()
@@ -103,34 +103,35 @@ class Trainer:
 
 
 async def train(trainer: Trainer, steps: int, checkpoint: Path) -> None:
-    state = trainer.state_dict()  # a snapshot costs nothing, so there is always a whole one to save
+    state = trainer.state_dict()  # it copies no array, so there is always a whole one to save
     try:
         with tqdm(total=steps, initial=trainer.steps, unit="step") as bar:
             while trainer.steps < steps:
-                loss = await trainer.step()
+                loss = await ag.compute(trainer.step)
                 state = trainer.state_dict()
                 bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
                 bar.update()
                 if trainer.steps % SAVE_EVERY == 0:
-                    await ag.to_thread(ag.save, state, checkpoint)
+                    await ag.compute(ag.save, state, checkpoint)
     finally:
-        await ag.to_thread(ag.save, state, checkpoint)
+        await ag.compute(ag.save, state, checkpoint)
         print(f"Saved step {state['steps']} in {checkpoint}")
 
 
-async def generate(model: gpt2.GPT2, prompt: list[int], count: int) -> list[int]:
-    """Continue `prompt` greedily. Each token comes from the weights of its moment."""
+def generate(model: gpt2.GPT2, prompt: list[int], count: int) -> list[int]:
+    """Continue `prompt` greedily."""
     cache: gpt2.Cache = {}
     tokens = list(prompt)
     for _ in range(min(count, model.config.n_positions - len(prompt))):
-        tokens.append(await ag.to_thread(model.next_token, tokens[-1:] if cache else tokens, cache))
+        tokens.append(model.next_token(tokens[-1:] if cache else tokens, cache))
     return tokens
 
 
 async def narrate(trainer: Trainer, tokenizer: Tokenizer, prompt: list[int], pause: float) -> None:
     while True:
-        step = trainer.steps
-        text = tokenizer.decode(await generate(trainer.model, prompt, 20))
+        # Training goes on between the ops of a sample. The snapshot stays at this step.
+        step, model = trainer.steps, trainer.model.snapshot()
+        text = tokenizer.decode(await ag.compute(generate, model, prompt, 20))
         tqdm.write(f"From step {step}: {text!r}")
         await asyncio.sleep(pause)
 
@@ -165,18 +166,19 @@ def load(args: argparse.Namespace) -> tuple[gpt2.GPT2, Tokenizer, gpt2.Ids]:
 
 async def finetune(args: argparse.Namespace) -> tuple[float, float]:
     """Train up to `args.steps`. Returns the loss before and after."""
+    # Downloading and tokenizing are not ops, so `compute` could not keep them off the loop.
     model, tokenizer, tokens = await ag.to_thread(load, args)
     trainer = Trainer(model, tokens, args)
     if await ag.to_thread(args.checkpoint.exists):
         try:
-            trainer.load_state_dict(await ag.to_thread(ag.load, args.checkpoint))
+            trainer.load_state_dict(await ag.compute(ag.load, args.checkpoint))
         except ValueError as error:
             raise ValueError(f"{error} To start afresh, name another --checkpoint.") from error
         print(f"Resuming from step {trainer.steps} of {args.checkpoint}")
     prompt = tokenizer.encode(args.prompt).ids if args.prompt else tokens[:6].tolist()
     if len(prompt) >= model.config.n_positions:
         raise ValueError(f"--prompt must be shorter than {model.config.n_positions} tokens.")
-    before = await ag.to_thread(trainer.evaluate)
+    before = await ag.compute(trainer.evaluate)
     print(f"{len(tokens)} tokens, loss {before:.3f}")
 
     async with asyncio.TaskGroup() as group:
@@ -184,9 +186,9 @@ async def finetune(args: argparse.Namespace) -> tuple[float, float]:
         await train(trainer, args.steps, args.checkpoint)  # in this task, which owns the generator
         narrator.cancel()
 
-    after = await ag.to_thread(trainer.evaluate)
+    after = await ag.compute(trainer.evaluate)
     print(f"Loss on the training text: {before:.3f} -> {after:.3f}")
-    print(f"Sample: {tokenizer.decode(await generate(model, prompt, 40))!r}")
+    print(f"Sample: {tokenizer.decode(await ag.compute(generate, model, prompt, 40))!r}")
     return before, after
 
 
