@@ -26,6 +26,8 @@ _SAFE = (
     "optimize/_numdiff.py",
     "optimize/_optimize.py",
     "optimize/_trustregion",
+    "sparse/linalg/_interface.py",
+    "sparse/linalg/_isolve/iterative.py",
 )
 
 

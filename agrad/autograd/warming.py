@@ -3,9 +3,18 @@
 from agrad.graph.kernels import load_module
 
 _MODULES = (
+    "agrad.array_api",
     "agrad.func",
     "agrad.nn",
     "agrad.optim",
+    "agrad.scipy.integrate",
+    "agrad.scipy.linalg",
+    "agrad.scipy.optimize",
+    "agrad.scipy.signal",
+    "agrad.scipy.sparse",
+    "agrad.scipy.special",
+    "agrad.scipy.stats",
+    "agrad.serialization",
     "agrad.serialization.shards",
     "agrad.serialization.writing",
     "agrad.special",
