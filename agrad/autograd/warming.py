@@ -14,7 +14,6 @@ _MODULES = (
     "agrad.scipy.sparse",
     "agrad.scipy.special",
     "agrad.scipy.stats",
-    "agrad.serialization",
     "agrad.serialization.shards",
     "agrad.serialization.writing",
     "agrad.special",

@@ -134,7 +134,7 @@ class Adjoint(Function):
         is_stiff, *inputs = ctx.saved_tensors
 
         def along_directions(grad: Tensor, y0: Tensor, times: Tensor, *params: Tensor) -> Any:
-            start = np.concatenate([y0, directions[0]])
+            start: Any = np.concatenate([y0, directions[0]])
             problem = _with_tangents(ctx.problem, ctx.wanted)
             states, _ = solution(problem, start, times, is_stiff, *params, *directions[1:])
             return np.sum(np.real(np.conjugate(grad) * states[:, len(y0) :]))
@@ -166,7 +166,7 @@ def _with_tangents(problem: Problem, wanted: Sequence[bool]) -> Problem:
 
         variables = [x for x, want in zip(originals, wanted, strict=True) if want]
         both = jvp(of_variables, (state[:half], *variables), (state[half:], *params[count + 1 :]))
-        return np.concatenate(both)  # type: ignore[no-any-return]
+        return np.concatenate(both)  # type: ignore[return-value]
 
     def method(params: Sequence[Tensor], is_stiff: bool = False) -> Method:
         return problem.method(params[1 : count + 1], bool(params[0])).for_derivatives()

@@ -57,7 +57,7 @@ def odeint(
 
     def solve(rate: Any, params: Sequence[Tensor], y0: Any, times: Any) -> tuple[Any, Any, bool]:
         jacobian = Dfun and (lambda t, y: on_arrays(call, Dfun, closure.args_with(params), y, t))
-        states, found = integrate.odeint(
+        states, found = integrate.odeint(  # type: ignore[call-overload]
             rate, y0, times, (), jacobian, col_deriv, True, *more, tfirst=True, **options
         )
         if found["message"] != "Integration successful." and times.min() != times.max():
@@ -106,7 +106,7 @@ def solve_ivp(
     if not isinstance(args, tuple | list | None):
         raise TypeError(f"`args` must be a tuple, as in args=(k,), not a {type(args).__name__}.")
     span = _times(t_span)
-    report: dict[str, Any] = {}
+    result: Any = OptimizeResult()
     if span.shape != (2,):
         raise ValueError(f"`t_span` must be (first time, last time), not of shape {span.shape}.")
 
@@ -114,7 +114,9 @@ def solve_ivp(
         return function(t, y[:, None] if vectorized else y, *args)
 
     def jacobian_options(params: Sequence[Tensor]) -> dict[str, Any]:
-        given = {name: options[name] for name in ("jac", "jac_sparsity") if name in options}
+        given: dict[str, Any] = {
+            name: options[name] for name in ("jac", "jac_sparsity") if name in options
+        }
         if callable(jac := given.get("jac")):
             given["jac"] = lambda t, y: on_arrays(jac, t, y, *closure.args_with(params))
         return given
@@ -132,7 +134,7 @@ def solve_ivp(
         )
         if not found.success:
             raise RuntimeError(f"solve_ivp did not reach the last time: {found.message}")
-        report.update(found)
+        result.update(found)
         if wanted is None:
             return found.y.T, found.t[1:-1], found.njev > 0
         states = np.vstack([y0, found.y.T, *[found.y[:, -1]] * bool(repeats_end)])
@@ -156,7 +158,8 @@ def solve_ivp(
     closure = Closure(fun, args or (), _like_state(call))
     states, times = _solve(closure, solve, for_backward, widened(asarray(y0)), times)
     rows = slice(None) if t_eval is None else slice(1, -1)
-    return OptimizeResult(report, t=times[rows], y=states[rows].T)
+    result.t, result.y = times[rows], states[rows].T
+    return result
 
 
 def _for_lsoda(is_stiff: bool) -> Any:

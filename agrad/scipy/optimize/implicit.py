@@ -81,7 +81,7 @@ def _transposed(problem: Problem) -> Problem:
     def residual(params: Sequence[Tensor], weights: Tensor, /, *time: Any) -> Tensor:
         grad, x, _, _, *originals = params
         (pulled,) = pulled_back(lambda x: problem.residual(originals, x), [x], [True], weights)
-        return pulled - grad  # type: ignore[operator, no-any-return]
+        return pulled - grad  # type: ignore[operator]
 
     def solve(params: Sequence[Tensor], start: Any) -> tuple[Any, Any, Any]:
         grad, x, points, values = (param.numpy() for param in params[:4])

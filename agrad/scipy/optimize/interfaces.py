@@ -25,11 +25,11 @@ def root(
     fun: Callable[..., Any],
     x0: Operand,
     args: Any = (),
-    method: str = "hybr",
+    method: Any = "hybr",
     jac: Callable[..., Any] | bool | None = None,
     tol: float | None = None,
     callback: Callable[..., Any] | None = None,
-    options: dict[str, Any] | None = None,
+    options: Any = None,
 ) -> Any:
     """Solve `fun(x, *args) = 0`. The result is SciPy's, with a tensor for `x`.
 
@@ -42,7 +42,7 @@ def root(
     0.25
     """
     gives_jacobian, is_minpack = bool(jac) and not callable(jac), method.lower() in _MINPACK
-    report: dict[str, Any] = {}
+    result: Any = optimize.OptimizeResult()
 
     def call(function: Any, args: Sequence[Any], x: Tensor) -> Any:
         return function(x, *args)[0] if gives_jacobian else function(x, *args)
@@ -59,12 +59,13 @@ def root(
             np.linalg.norm(residual(start)) + 1
         ):
             raise RuntimeError(f"root did not converge: it ends with a residual of {left:.3g}.")
-        report.update(found)
+        result.update(found)
         return found.x
 
     start = asarray(x0).ravel() if is_minpack else asarray(x0)
     x = _solve(fun, args if isinstance(args, tuple) else (args,), call, find, start, is_minpack)
-    return optimize.OptimizeResult(report, x=x)
+    result.x = x
+    return result
 
 
 def fixed_point(
@@ -73,7 +74,7 @@ def fixed_point(
     args: Sequence[Any] = (),
     xtol: float = 1e-8,
     maxiter: int = 500,
-    method: str = "del2",
+    method: Any = "del2",
 ) -> Tensor:
     """The `x` that `func(x, *args)` leaves as it is. Gradients and failures are as for `root`."""
 

@@ -117,7 +117,8 @@ def as_reals(arrays: Sequence[Any]) -> Any:
 
 def from_reals(vector: Any, like: Sequence[Any]) -> list[Any]:
     """Arrays with the shapes of `like`, from the start of what `as_reals` made of such arrays."""
-    arrays, start = [], 0
+    arrays: list[Any] = []
+    start = 0
     for x in like:
         end = start + x.size * (2 if x.dtype.kind == "c" else 1)
         arrays.append(np.array(vector[start:end], float).view(_double(x)).reshape(x.shape))

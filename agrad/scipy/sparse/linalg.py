@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from agrad.graph.kernels import run_kernel
+from agrad.ops.linalg.sparse_product import is_sparse
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
@@ -41,7 +41,7 @@ def spsolve(A: Any, b: Operand, permc_spec: str | None = None, use_umfpack: bool
 
     A singular matrix raises `LinAlgError`, where SciPy warns and gives NaN.
     """
-    if not sparse.issparse(A):
+    if not is_sparse(A):
         raise TypeError(
             f"`spsolve` takes one of SciPy's sparse matrices, not {type(A).__name__}. For a dense "
             "one, which may have a gradient, use agrad.scipy.linalg.solve."
