@@ -25,7 +25,16 @@ from agrad.forks import fence
 from agrad.graph import costs
 from agrad.graph.kernels import run_unscheduled
 
-_FAMILIES = ("activations", "adam")
+_FAMILIES = (
+    "activations",
+    "adam",
+    "cells",
+    "depthwise",
+    "norms",
+    "patches",
+    "pooling",
+    "softmaxes",
+)
 _loaded: dict[str, ModuleType | None] = {}
 
 

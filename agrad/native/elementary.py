@@ -33,17 +33,33 @@ _TANH = floats([1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
 _TANH_SERIES_ENDS = np.float32(0.3)
 
 
-def _type_power_of_two(typing_context: Any, rounded: Any) -> Any:
-    """The float32 whose exponent is the lowest bits of another."""
+def _reinterpreting(source: Any, target: Any) -> Any:
+    """A function that takes the bits of one type of number for another."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(args[0], context.get_value_type(types.int32))
-        return builder.bitcast(builder.shl(bits, bits.type(23)), args[0].type)
+        return builder.bitcast(args[0], context.get_value_type(target))
 
-    return types.float32(types.float32), generate
+    return intrinsic(lambda typing_context, x: (target(source), generate))
 
 
-_power_of_two: Any = intrinsic(_type_power_of_two)
+_bits = _reinterpreting(types.float32, types.int32)
+_from_bits = _reinterpreting(types.int32, types.float32)
+
+
+@helper
+def _mirrored(bits: Any) -> Any:
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@helper
+def order(x: Any) -> Any:
+    """An integer that sorts as the float does."""
+    return _mirrored(_bits(x))
+
+
+@helper
+def from_order(integer: Any) -> Any:
+    return _from_bits(_mirrored(integer))
 
 
 @helper
@@ -69,7 +85,8 @@ def exp(x: Any) -> Any:
     x = clip(x, _VANISHES, _OVERFLOWS)
     rounded = x * _LOG2_E + _ROUNDER
     exponent = rounded - _ROUNDER
-    return polynomial(x - exponent * _LN2_HIGH - exponent * _LN2_LOW, _EXP) * _power_of_two(rounded)
+    power_of_two = _from_bits(np.int32(_bits(rounded) << 23))
+    return polynomial(x - exponent * _LN2_HIGH - exponent * _LN2_LOW, _EXP) * power_of_two
 
 
 @helper

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agrad import native
 from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.nn.functional.dropouts import check_probability, draw_mask, dropped
@@ -43,7 +44,7 @@ def _composed_weights(q: Array, k: Array, bias: Array, settings: _Settings) -> A
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _plain_weights(q: Any, k: Any, bias: Any, settings: _Settings) -> tuple[Any, bool]:
+def _plain_weights(q: Any, k: Any, v: Any, bias: Any, settings: _Settings) -> tuple[Any, bool]:
     """The same in place, and whether any weight is NaN."""
     weights = pairings(q * settings.scale, k)
     if bias.ndim or bias:
@@ -52,11 +53,13 @@ def _plain_weights(q: Any, k: Any, bias: Any, settings: _Settings) -> tuple[Any,
     if hidden.any():
         np.copyto(weights, -np.inf, where=hidden)
     # A query that may see no key gets weights of zero, and not NaN.
-    weights = shifted(weights, weights.max(-1, keepdims=True, initial=np.finfo(q.dtype).min))
-    np.exp(weights, out=weights)
-    sums = weights.sum(-1, keepdims=True)
-    weights *= 1 / np.maximum(sums, 1)
-    if spoiled := has_nan(sums):
+    if fused := native.kernels("softmaxes", _cost(q, k, v), weights):
+        fused.softmax_in_place(weights := np.ascontiguousarray(weights), 0)
+    else:
+        weights = shifted(weights, weights.max(-1, keepdims=True, initial=np.finfo(q.dtype).min))
+        np.exp(weights, out=weights)
+        weights *= 1 / np.maximum(weights.sum(-1, keepdims=True), 1)
+    if spoiled := has_nan(weights[..., :1]):  # NaN takes a whole row
         np.copyto(weights, 0, where=hidden)
     return weights, spoiled
 
@@ -64,7 +67,7 @@ def _plain_weights(q: Any, k: Any, bias: Any, settings: _Settings) -> tuple[Any,
 def _forward(
     q: Any, k: Any, v: Any, bias: Any, keep: Any, settings: _Settings
 ) -> tuple[Any, Stash]:
-    weights, spoiled = _plain_weights(q, k, bias, settings)
+    weights, spoiled = _plain_weights(q, k, v, bias, settings)
     return gated_product(settings.thinned(weights, keep), v), Stash((weights, spoiled))
 
 
@@ -89,6 +92,10 @@ def _scores_rule(
     def compute() -> Array:
         weights = _used_weights(g, q, k, bias, settings, stash)
         part = settings.thinned(pairings(g, v), keep)
+        fused = native.kernels("softmaxes", _cost(q, k, v), part, weights)
+        if fused and part.shape == weights.shape:
+            fused.gradient_in_place(part := np.ascontiguousarray(part), weights)
+            return part
         if stash is not None and np.isfinite(means := np.vecdot(part, weights)).all():
             part -= means[..., None]
             part *= weights

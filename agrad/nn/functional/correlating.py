@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from agrad import native
 from agrad.graph import costs
 from agrad.nn.functional.gating import gated_product
 from agrad.nn.functional.windows import Windows
@@ -23,32 +25,64 @@ from agrad.primitives.op import Op, primitive
 _COLUMNS = 1024  # in one product, at least: BLAS packs the filters anew for each
 
 
-def _batches(count: int, windows: Windows) -> Iterator[slice]:
-    step = math.ceil(_COLUMNS / math.prod(windows.steps))
-    return (slice(start, start + step) for start in range(0, count, step))
+class _Patches:
+    """Turns a few images at a time into a matrix for each group, with a column for each window."""
 
+    def __init__(self, windows: Windows, groups: int, fused: ModuleType | None) -> None:
+        self._windows, self._groups, self._fused = windows, groups, fused
+        self._steps = math.prod(windows.steps)
+        self._columns: Any = None
 
-def _columns(x: Any, windows: Windows, groups: int) -> Any:
-    """From images to a matrix for each group, with a column for each image and window."""
-    count, channels = x.shape[:2]
-    columns = np.zeros((channels, windows.area, count, *windows.steps), x.dtype)
-    patches = columns.transpose(2, 0, 1, 3, 4)
-    for patch, pixels in windows.taps():
-        patches[patch] = x[pixels]
-    return columns.reshape(groups, -1, count * math.prod(windows.steps))
+    def batches(self, count: int) -> Iterator[slice]:
+        step = math.ceil(count / max(1, count // math.ceil(_COLUMNS / self._steps))) or 1
+        return (slice(start, start + step) for start in range(0, count, step))
 
+    def columns_of(self, x: Any) -> Any:
+        """Valid until the next call, which reuses the array and the zeros of its padding."""
+        if self._windows.is_pointwise:
+            return _by_channel(x, self._groups)
+        shape = (x.shape[1], self._windows.area, len(x), self._steps)
+        if self._columns is None or self._columns.shape != shape:
+            self._columns = np.zeros(shape, x.dtype)
+        if self._fused:
+            self._fused.fill_columns(self._columns, x, self._windows)
+        else:
+            patches = self._by_image(self._columns)
+            for patch, pixels in self._windows.taps():
+                patches[patch] = x[pixels]
+        return self._columns.reshape(self._groups, -1, len(x) * self._steps)
 
-def _add_columns(x: Any, columns: Any, windows: Windows) -> None:
-    """The other way: add each entry to the pixel that it stands for."""
-    count, channels = x.shape[:2]
-    patches = columns.reshape(channels, windows.area, count, *windows.steps)
-    for patch, pixels in windows.taps():
-        x[pixels] += patches.transpose(2, 0, 1, 3, 4)[patch]
+    def sum_into(self, x: Any, filters: Any, rows: Any) -> None:
+        """The other way, for the columns `filters @ rows`: a pixel gets the sum of its entries."""
+        if self._windows.is_pointwise:
+            return _multiply_into(x, filters, rows)
+        shape = (self._groups, filters.shape[1], rows.shape[2])
+        if self._columns is None or self._columns.shape != shape:
+            self._columns = np.empty(shape, x.dtype)
+        columns = np.matmul(filters, rows, out=self._columns)
+        columns = columns.reshape(x.shape[1], self._windows.area, len(x), self._steps)
+        if self._fused:
+            self._fused.sum_columns(x, columns, self._windows)
+        else:
+            x[...], patches = 0, self._by_image(columns)
+            for patch, pixels in self._windows.taps():
+                x[pixels] += patches[patch]
+
+    def _by_image(self, columns: Any) -> Any:
+        return columns.reshape(*columns.shape[:3], *self._windows.steps).transpose(2, 0, 1, 3, 4)
 
 
 def _by_channel(y: Any, groups: int) -> Any:
-    """From outputs to a matrix for each group, with a row for each channel."""
+    """From images to a matrix for each group, with a row for each channel."""
     return y.swapaxes(0, 1).reshape(groups, y.shape[1] // groups, -1)
+
+
+def _multiply_into(y: Any, filters: Any, columns: Any) -> None:
+    """Fill images with a product that has a row for each of their channels."""
+    if len(y) == 1:
+        np.matmul(filters, columns, out=_by_channel(y, len(filters)))
+    else:
+        y[...] = (filters @ columns).reshape(y.shape[1], len(y), *y.shape[2:]).swapaxes(0, 1)
 
 
 def _filters(weight: Any, groups: int) -> Any:
@@ -57,30 +91,48 @@ def _filters(weight: Any, groups: int) -> Any:
 
 @np.errstate(invalid="ignore")
 def _output(x: Any, weight: Any, bias: Any, windows: Windows, groups: int) -> Any:
+    cost = _cost(x, x.shape[1], len(weight), windows, groups)
+    if x.shape[1] == len(weight) == groups and (
+        fused := native.kernels("depthwise", cost, x, weight, bias)
+    ):
+        return fused.output(x, weight, bias, windows)
+    patches = _Patches(windows, groups, native.kernels("patches", cost, x, weight))
     y = np.empty((len(x), len(weight), *windows.steps), np.result_type(x, weight))
-    for batch in _batches(len(x), windows):
-        rows = _filters(weight, groups) @ _columns(x[batch], windows, groups)
-        rows = rows.reshape(len(weight), -1, *windows.steps)
-        np.add(rows.swapaxes(0, 1), bias[:, None, None], out=y[batch])
+    filters, biased = _filters(weight, groups), bias.any()
+    for batch in patches.batches(len(x)):
+        _multiply_into(y[batch], filters, patches.columns_of(x[batch]))
+        if biased:
+            y[batch] += bias[:, None, None]
     return y
 
 
 @np.errstate(invalid="ignore")
 def _input_gradient(y: Any, weight: Any, windows: Windows, groups: int) -> Any:
-    x = np.zeros((len(y), weight.shape[1] * groups, *windows.image), np.result_type(y, weight))
-    for batch in _batches(len(y), windows):
-        columns = _filters(weight, groups).mT @ _by_channel(y[batch], groups)
-        _add_columns(x[batch], columns, windows)
+    channels = weight.shape[1] * groups
+    cost = _cost(y, channels, len(weight), windows, groups)
+    if channels == len(weight) == groups and (
+        fused := native.kernels("depthwise", cost, y, weight)
+    ):
+        return fused.input_gradient(y, weight, windows)
+    patches = _Patches(windows, groups, native.kernels("patches", cost, y, weight))
+    x = np.empty((len(y), channels, *windows.image), np.result_type(y, weight))
+    filters = _filters(weight, groups).mT
+    for batch in patches.batches(len(y)):
+        patches.sum_into(x[batch], filters, _by_channel(y[batch], groups))
     return x
 
 
 @np.errstate(invalid="ignore")
 def _weight_gradient(y: Any, x: Any, windows: Windows, groups: int) -> Any:
-    weight = np.zeros((y.shape[1], x.shape[1] // groups, *windows.kernel), np.result_type(y, x))
-    for batch in _batches(len(y), windows):
-        columns = _columns(x[batch], windows, groups)
-        weight += gated_product(_by_channel(y[batch], groups), columns.mT).reshape(weight.shape)
-    return weight
+    cost = _cost(x, x.shape[1], y.shape[1], windows, groups)
+    if x.shape[1] == y.shape[1] == groups and (fused := native.kernels("depthwise", cost, y, x)):
+        return fused.weight_gradient(y, x, windows)
+    patches = _Patches(windows, groups, native.kernels("patches", cost, y, x))
+    shape, total = (y.shape[1], x.shape[1] // groups, *windows.kernel), None
+    for batch in patches.batches(len(y)):
+        part = gated_product(_by_channel(y[batch], groups), patches.columns_of(x[batch]).mT)
+        total = part if total is None else np.add(total, part, out=total)
+    return np.zeros(shape, np.result_type(y, x)) if total is None else total.reshape(shape)
 
 
 def _cost(images: Any, channels: int, filters: int, windows: Windows, groups: int) -> float:

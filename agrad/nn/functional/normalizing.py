@@ -14,7 +14,7 @@ from agrad.forks import GRAPH_LOCK
 from agrad.graph.interpreter import side_effect
 from agrad.graph.value import Value, alias, plain
 from agrad.nn.functional import standardizing
-from agrad.nn.functional.formulas import add_into, cast, real, widened
+from agrad.nn.functional.formulas import cast, real, widened
 from agrad.nn.functional.standardizing import Grouping
 from agrad.nn.parameter import original
 from agrad.primitives.op import Op, primitive
@@ -233,7 +233,7 @@ def _move(
 
 _scale_and_shift = primitive(
     "batch_norm",
-    lambda x, scale, shift: add_into(x * scale, shift),
+    lambda x, scale, shift: x * scale + shift,
     lambda g, scale: g * scale,
     lambda g, x: g * x,
     lambda g: g,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from agrad import native
 from agrad.graph.value import plain
 from agrad.nn.functional.formulas import cast, real
 from agrad.nn.functional.gating import gated
@@ -24,7 +25,13 @@ def check_ties(ties: str) -> None:
         raise ValueError(f"ties must be 'shared' or 'first' (PyTorch's rule), not {ties!r}.")
 
 
+def _cost(x: Any, windows: Windows) -> float:
+    return 2 * patches_cost(x, windows)
+
+
 def _max_pool_forward(x: Any, windows: Windows, first: bool) -> Any:
+    if fused := native.kernels("pooling", _cost(x, windows), x):
+        return fused.max_pool(x, windows)
     out = np.full((*x.shape[:-2], *windows.steps), -np.inf, x.dtype)
     for (*_, rows, columns), pixels in windows.taps():
         reached = out[..., rows, columns]
@@ -49,12 +56,14 @@ def _shares_forward(x: Any, out: Any, windows: Windows, first: bool) -> Any:
 _shares = ConstantOp(
     "max_pool2d_shares",
     _shares_forward,
-    forward_cost=lambda x, out, windows, first: 2 * patches_cost(x, windows),
+    forward_cost=lambda x, out, windows, first: _cost(x, windows),
     batch=over_leading_axes(2, 2, broadcasts=False),
 )
 
 
 def _max_pool_rule(g: Array, x: Array, out: Array, windows: Windows, first: bool) -> Array:
+    if fused := native.kernels("pooling", _cost(x, windows), g, x, out):
+        return fused.gradient(g, x, out, windows, first)
     shares = _shares(plain(x), plain(out), windows, first)
     return fold(gated(g[..., None, :, :], shares), windows)
 
@@ -63,7 +72,7 @@ _max_pool2d = primitive(
     "max_pool2d",
     _max_pool_forward,
     _max_pool_rule,
-    cost=lambda x, windows: 2 * patches_cost(x, windows),
+    cost=_cost,
     batch=over_leading_axes(2),
 )
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from agrad import native
 from agrad.graph import costs
 from agrad.graph.value import Result, plain
 from agrad.nn.functional.activations import logistic
@@ -68,14 +69,17 @@ def _lstm_steps_back(g: tuple[Array, ...], weight: Array, kept: tuple[Array, ...
 
 
 def _lstm_forward(inputs: Any, h: Any, c: Any, weight: Any) -> tuple[Any, Stash]:
-    states, cells, _ = kept = _lstm_steps(inputs, h, c, weight)
+    fused = native.kernels("cells", _cost(inputs, h), inputs, h, c, weight)
+    states, cells, _ = kept = (fused.lstm_steps if fused else _lstm_steps)(inputs, h, c, weight)
     return (states[1:], states[-1].copy(), cells[-1].copy()), Stash(kept)
 
 
 def _lstm_rule(position: int) -> Callable[..., Array]:
     def rule(g: Any, inputs: Array, h: Array, c: Array, weight: Array, stash: Any) -> Array:
         kept = stash.kept if stash else _lstm_steps(inputs, h, c, weight)
-        parts = _shared(stash, g, lambda: _lstm_steps_back(_filled(g, kept[0]), weight, kept))
+        fused = stash and native.kernels("cells", _cost(inputs, h), *kept)
+        steps_back = fused.lstm_steps_back if fused else _lstm_steps_back
+        parts = _shared(stash, g, lambda: steps_back(_filled(g, kept[0]), weight, kept))
         return parts[position] if position < 3 else _weight_gradient(parts[0], kept[0])
 
     return rule
@@ -115,14 +119,17 @@ def _gru_steps_back(g: tuple[Array, ...], weight: Array, kept: tuple[Array, ...]
 
 
 def _gru_forward(inputs: Any, h: Any, weight: Any, bias: Any) -> tuple[Any, Stash]:
-    states, _ = kept = _gru_steps(inputs, h, weight, bias)
+    fused = native.kernels("cells", _cost(inputs, h), inputs, h, weight, bias)
+    states, _ = kept = (fused.gru_steps if fused else _gru_steps)(inputs, h, weight, bias)
     return (states[1:], states[-1].copy()), Stash(kept)
 
 
 def _gru_rule(position: int) -> Callable[..., Array]:
     def rule(g: Any, inputs: Array, h: Array, weight: Array, bias: Array, stash: Any) -> Array:
         kept = stash.kept if stash else _gru_steps(inputs, h, weight, bias)
-        parts = _shared(stash, g, lambda: _gru_steps_back(_filled(g, kept[0]), weight, kept))
+        fused = stash and native.kernels("cells", _cost(inputs, h), *kept)
+        steps_back = fused.gru_steps_back if fused else _gru_steps_back
+        parts = _shared(stash, g, lambda: steps_back(_filled(g, kept[0]), weight, kept))
         return _weight_gradient(parts[2], kept[0]) if position == 2 else parts[min(position, 2)]
 
     return rule

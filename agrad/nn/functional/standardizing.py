@@ -10,10 +10,14 @@ one variance for each separate example and group, and one weight for each group 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from agrad import native
+from agrad.graph import costs
 from agrad.nn.functional.formulas import Stash
 from agrad.nn.functional.gating import without_unused
 from agrad.primitives.batching import holds_batched
@@ -23,6 +27,8 @@ from agrad.primitives.operands import Array
 
 _WITHIN = (0, 3, 4)  # the axes that one mean covers
 _SHARING = (0, 1, 4)  # the axes that one weight covers
+_PASSES = 6
+_SHORTEST_RUN = 8  # adjacent elements with one mean, below which NumPy beats the kernel's loops
 
 
 class Grouping(NamedTuple):
@@ -60,38 +66,54 @@ def _standardized(x: Array, grouping: Grouping, stash: Stash | None) -> tuple[Ar
     return unit, mean, variance
 
 
+def _kernels(grouping: Grouping, x: Array, *others: Array) -> ModuleType | None:
+    if grouping.channels * grouping.positions < _SHORTEST_RUN:
+        return None
+    return native.kernels("norms", x.size * _PASSES * costs.ELEMENT, x, *others)
+
+
 @np.errstate(invalid="ignore")  # a row that is masked later may hold anything
 def _forward(x: Any, weight: Any, bias: Any, grouping: Grouping) -> tuple[Any, Stash]:
-    out, mean, variance = _standardized(x, grouping, None)
-    out *= grouping.of_weight(weight)
-    out += grouping.of_weight(bias)
+    if fused := _kernels(grouping, x, weight, bias):
+        out, mean, variance = fused.normalize(
+            grouping.of_input(x), weight, bias, grouping.eps, grouping.centered
+        )
+    else:
+        out, mean, variance = _standardized(x, grouping, None)
+        out *= grouping.of_weight(weight)
+        out += grouping.of_weight(bias)
     return out.reshape(x.shape), Stash((mean, variance))
 
 
-def _input_rule(
-    g: Array, x: Array, weight: Array, grouping: Grouping, stash: Stash | None
-) -> Array:
+def _input_part(g: Array, x: Array, weight: Array, grouping: Grouping, stash: Any) -> Array:
     unit, _, variance = _standardized(x, grouping, stash)
-    g = grouping.of_input(g)
     part = g * grouping.of_weight(weight)
     unit = unit * _mean(part * unit)
     if grouping.centered:
         unit += _mean(part)
     unit -= part
     unit *= -1 / np.sqrt(variance + grouping.eps)
-    return without_unused(unit, g, _WITHIN).reshape(x.shape)
+    return without_unused(unit, g, _WITHIN)
 
 
-def _weight_rule(
-    g: Array, x: Array, weight: Array, grouping: Grouping, stash: Stash | None
-) -> Array:
-    g = grouping.of_input(g)
-    terms = repair_zeros(g, g * _standardized(x, grouping, stash)[0])
-    return terms.sum(_SHARING).reshape(weight.shape)
+def _rule(position: int, several_outputs: bool = False) -> Callable[..., Array]:
+    """The rule for the input, the weight or the bias. A kernel computes all three at once."""
 
+    def rule(g: Array, x: Array, weight: Array, grouping: Grouping, stash: Stash | None) -> Array:
+        given = g[0] if several_outputs else g
+        g = grouping.of_input(given)
+        if stash is not None and (fused := _kernels(grouping, x, weight, g)):
+            args = (g, grouping.of_input(x), weight, *stash.kept, grouping.eps, grouping.centered)
+            part = stash.once((given,), lambda: fused.gradients(*args))[position]
+        elif position == 0:
+            part = _input_part(g, x, weight, grouping, stash)
+        elif position == 1:
+            part = repair_zeros(g, g * _standardized(x, grouping, stash)[0]).sum(_SHARING)
+        else:
+            part = g.sum(_SHARING)
+        return part.reshape(weight.shape if position else x.shape)
 
-def _bias_rule(g: Array, x: Array, weight: Array, grouping: Grouping, stash: Stash | None) -> Array:
-    return grouping.of_input(g).sum(_SHARING).reshape(weight.shape)
+    return rule
 
 
 def _batched(op: Op, size: int, x: Any, weight: Any, bias: Any, grouping: Grouping) -> Any:
@@ -99,8 +121,8 @@ def _batched(op: Op, size: int, x: Any, weight: Any, bias: Any, grouping: Groupi
 
 
 def _declare(name: str) -> Op:
-    rules = _input_rule, _weight_rule, _bias_rule
-    return primitive(name, _forward, *rules, cost=4, stash=True, batch=_batched)
+    rules = map(_rule, range(3))
+    return primitive(name, _forward, *rules, cost=_PASSES, stash=True, batch=_batched)
 
 
 layer_norm, rms_norm, group_norm = map(_declare, ["layer_norm", "rms_norm", "group_norm"])
@@ -112,15 +134,11 @@ def _batch_forward(x: Any, weight: Any, bias: Any, grouping: Grouping) -> tuple[
     return (out, mean.reshape(-1), variance.reshape(-1)), stash
 
 
-def _of_first_output(rule: Any) -> Any:
-    return lambda g, x, weight, grouping, stash: rule(g[0], x, weight, grouping, stash)
-
-
 # It also gives each channel's mean and variance, which are only ever used as constants.
 batch_norm = primitive(
     "batch_norm",
     _batch_forward,
-    *map(_of_first_output, [_input_rule, _weight_rule, _bias_rule]),
-    cost=4,
+    *[_rule(position, several_outputs=True) for position in range(3)],
+    cost=_PASSES,
     stash=True,
 )

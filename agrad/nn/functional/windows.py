@@ -66,6 +66,11 @@ class Windows(NamedTuple):
         """How many places the kernel has."""
         return self.rows.kernel * self.columns.kernel
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each pixel is a window, so that an image is its own patch."""
+        return all(axis.kernel == axis.stride == 1 and not axis.before for axis in self)
+
     def taps(self) -> Iterator[tuple[Any, Any]]:
         """Indices into the patches, each with the index of the same values in the image."""
         for i, rows, from_rows in self.rows.taps():
