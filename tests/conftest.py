@@ -59,6 +59,10 @@ def no_blocking_calls():
                 watcher.functions[name].can_block_in("agrad/engine/drivers/pool.py", "_submit")
                 # Whoever makes a blocking call on a loop has asked for this.
                 watcher.functions[name].can_block_in("agrad/engine/drivers/blocking.py", "run")
+                # A heavy forward in plain code holds the loop anyway, and workers only shorten it.
+                watcher.functions[name].can_block_in("agrad/engine/drivers/pieces.py", "run")
+        for function in watcher.functions.values():  # tests/native shows when this is on the loop
+            function.can_block_in("agrad/native/__init__.py", "_load")
         yield watcher
 
 

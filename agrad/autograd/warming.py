@@ -1,5 +1,6 @@
 """Doing ahead of time what agrad otherwise does on first use."""
 
+from agrad import native
 from agrad.graph.kernels import load_module
 
 _MODULES = (
@@ -28,3 +29,4 @@ def warm_up() -> None:
     """
     for name in _MODULES:
         load_module(name)
+    native.warm_up()

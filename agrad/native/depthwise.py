@@ -109,7 +109,7 @@ def _input_gradient(
 def _gated_dot(gs: Any, xs: Any) -> Any:
     total = ZERO
     for i in range(len(gs)):
-        total += gated(xs[i], gs[i])
+        total += ZERO if (xs[i] == ZERO) | (gs[i] == ZERO) else xs[i] * gs[i]
     return total
 
 

@@ -171,6 +171,7 @@ def _gradients(
                 continue
             for c in range(channels):
                 run, w = slice(c * positions, (c + 1) * positions), weight[group, c]
+                w += ZERO * w  # an infinite weight makes terms of both signs, whose sum is NaN
                 sums = _channel_sums(g[p, s][run], x[p, s][run], mean)
                 total, moment, size = total + sums[0] * w, moment + sums[1] * w, size + sums[2]
                 of_weight[group, c] += gated(factor, sums[1])

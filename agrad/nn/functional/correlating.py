@@ -122,6 +122,14 @@ def _input_gradient(y: Any, weight: Any, windows: Windows, groups: int) -> Any:
     return x
 
 
+def _gated_both_ways(rows: Any, columns: Any) -> Any:
+    """`rows @ columns.mT`. Either may be the gradient, and the columns hold the padding too."""
+    out = gated_product(rows, columns.mT)
+    if np.isfinite(out[..., :1]).all():
+        return out
+    return np.where(np.isnan(out), gated_product(columns, rows.mT).mT, out)
+
+
 @np.errstate(invalid="ignore")
 def _weight_gradient(y: Any, x: Any, windows: Windows, groups: int) -> Any:
     cost = _cost(x, x.shape[1], y.shape[1], windows, groups)
@@ -130,7 +138,7 @@ def _weight_gradient(y: Any, x: Any, windows: Windows, groups: int) -> Any:
     patches = _Patches(windows, groups, native.kernels("patches", cost, y, x))
     shape, total = (y.shape[1], x.shape[1] // groups, *windows.kernel), None
     for batch in patches.batches(len(y)):
-        part = gated_product(_by_channel(y[batch], groups), patches.columns_of(x[batch]).mT)
+        part = _gated_both_ways(_by_channel(y[batch], groups), patches.columns_of(x[batch]))
         total = part if total is None else np.add(total, part, out=total)
     return np.zeros(shape, np.result_type(y, x)) if total is None else total.reshape(shape)
 

@@ -44,7 +44,7 @@ _gated: Op = primitive(
 
 
 def gated(x: Array, gate: Array) -> Array:
-    """`x * gate`, and 0 wherever `gate`, a mask or a weight, is 0."""
+    """`x * gate`, and 0 wherever `gate`, which is a mask, a weight or a gradient, is 0."""
     return _gated_forward(x, gate) if all_plain(x, gate) else _gated(x, gate)
 
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from agrad import native
 from agrad.graph import costs
-from agrad.graph.value import Result, plain
+from agrad.graph.value import Result
 from agrad.nn.functional.activations import logistic
 from agrad.nn.functional.dense import linear
 from agrad.nn.functional.formulas import Stash, cast, real, widened
-from agrad.nn.functional.gating import gated_product, without_unused
+from agrad.nn.functional.gating import gated, gated_product
 from agrad.ops.linalg.matrix_product import as_rows, product
 from agrad.ops.linalg.tiles import flop_cost
 from agrad.primitives.batching import BatchRule, holds_batched, stacked
@@ -55,16 +55,15 @@ def _lstm_steps_back(g: tuple[Array, ...], weight: Array, kept: tuple[Array, ...
     for g_output, gates, before, after in reversed(list(steps)):
         admit, retain, news, emit = _split(gates, 4)
         g_h, shown = g_h + g_output, np.tanh(after)
-        arrived = (plain(g_h) != 0) | (plain(g_c) != 0)
-        g_c = g_c + g_h * emit * (1 - shown * shown)
+        g_c = g_c + gated(emit * (1 - shown * shown), g_h)
         g_gates = [
-            g_c * news * admit * (1 - admit),
-            g_c * before * retain * (1 - retain),
-            g_c * admit * (1 - news * news),
-            g_h * shown * emit * (1 - emit),
+            gated(news * admit * (1 - admit), g_c),
+            gated(before * retain * (1 - retain), g_c),
+            gated(admit * (1 - news * news), g_c),
+            gated(shown * emit * (1 - emit), g_h),
         ]
-        parts.append(without_unused(np.concatenate(g_gates, -1), arrived, -1))
-        g_h, g_c = product(parts[-1], weight), without_unused(g_c * retain, arrived, -1)
+        parts.append(np.concatenate(g_gates, -1))
+        g_h, g_c = product(parts[-1], weight), gated(retain, g_c)
     return [np.stack(parts[::-1]), g_h, g_c]
 
 
@@ -107,14 +106,12 @@ def _gru_steps_back(g: tuple[Array, ...], weight: Array, kept: tuple[Array, ...]
     for g_output, gates, before in reversed(list(steps)):
         reset, retain, news, recalled = _split(gates, 4)
         g_h = g_h + g_output
-        g_news = g_h * (1 - retain) * (1 - news * news)
-        g_gates = [
-            g_news * recalled * reset * (1 - reset),
-            g_h * (before - news) * retain * (1 - retain),
-        ]
-        of_inputs.append(without_unused(np.concatenate([*g_gates, g_news], -1), g_h, -1))
-        of_products.append(without_unused(np.concatenate([*g_gates, g_news * reset], -1), g_h, -1))
-        g_h = without_unused(g_h * retain, g_h, -1) + product(of_products[-1], weight)
+        g_news = gated((1 - retain) * (1 - news * news), g_h)
+        g_reset = gated(recalled * reset * (1 - reset), g_news)
+        g_retain = gated((before - news) * retain * (1 - retain), g_h)
+        of_inputs.append(np.concatenate([g_reset, g_retain, g_news], -1))
+        of_products.append(np.concatenate([g_reset, g_retain, gated(reset, g_news)], -1))
+        g_h = gated(retain, g_h) + product(of_products[-1], weight)
     return [np.stack(of_inputs[::-1]), g_h, np.stack(of_products[::-1])]
 
 

@@ -1,0 +1,33 @@
+"""Under `vmap` each functional equals a loop, with targets, indices and masks batched too."""
+
+import numpy as np
+import pytest
+
+import agrad as ag
+from agrad.nn import functional as F
+from agrad.nn.functional import recurrent
+from tests.nn.cases import CASES, RECURRENT
+
+
+@pytest.mark.parametrize("case", [*CASES, *RECURRENT], ids=str)
+def test_values_and_per_example_gradients_equal_a_loop(case):
+    module, count = recurrent if "_layer" in case.name else F, len(case.floats)
+    arguments = [*case.floats, *case.constants]
+
+    def loss(*args):
+        return np.sin(case.call(module, *args)).sum()
+
+    def both(*args):
+        return loss(*args), *ag.func.grad(loss, tuple(range(count)))(*args)
+
+    everything = set(range(len(arguments)))
+    for mapped in {frozenset(s) for s in [{0}, {len(arguments) - 1}, everything]}:
+        others = [np.roll(x, 1) if i in mapped else x for i, x in enumerate(arguments)]
+        stacks = [
+            np.stack(pair) if i in mapped else pair[0]
+            for i, pair in enumerate(zip(arguments, others, strict=True))
+        ]
+        axes = tuple(0 if i in mapped else None for i in range(len(arguments)))
+        together = ag.func.vmap(both, axes)(*stacks)
+        for ours, *theirs in zip(together, both(*arguments), both(*others), strict=True):
+            np.testing.assert_allclose(np.asarray(ours), np.array(theirs), 1e-9, 1e-9)
