@@ -58,7 +58,7 @@ def gradients(
         _gradients(*arrays, *sums, eps, centered, cut.start, cut.stop)
         return sums
 
-    of_weight, of_bias = sum(in_pieces(piece, separate * groups, x.size * 2 * _ELEMENT))
+    of_weight, of_bias = np.sum(in_pieces(piece, separate * groups, x.size * 2 * _ELEMENT), 0)
     return part, of_weight, of_bias
 
 

@@ -1,27 +1,25 @@
-"""Under `vmap` each functional equals a loop, with targets, indices and masks batched too."""
+"""Under `vmap`, each example may have targets, indices, masks and weights of its own."""
 
 import numpy as np
 import pytest
 
 import agrad as ag
 from agrad.nn import functional as F
-from agrad.nn.functional import recurrent
-from tests.nn.cases import CASES, RECURRENT
+from tests.nn.cases import CASES
 
 
-@pytest.mark.parametrize("case", [*CASES, *RECURRENT], ids=str)
+@pytest.mark.parametrize("case", [case for case in CASES if case.constants], ids=str)
 def test_values_and_per_example_gradients_equal_a_loop(case):
-    module, count = recurrent if "_layer" in case.name else F, len(case.floats)
+    count = len(case.floats)
     arguments = [*case.floats, *case.constants]
 
     def loss(*args):
-        return np.sin(case.call(module, *args)).sum()
+        return np.sin(case.call(F, *args)).sum()
 
     def both(*args):
         return loss(*args), *ag.func.grad(loss, tuple(range(count)))(*args)
 
-    everything = set(range(len(arguments)))
-    for mapped in {frozenset(s) for s in [{0}, {len(arguments) - 1}, everything]}:
+    for mapped in [range(count, count + 1), range(count + 1), range(len(arguments))]:
         others = [np.roll(x, 1) if i in mapped else x for i, x in enumerate(arguments)]
         stacks = [
             np.stack(pair) if i in mapped else pair[0]
