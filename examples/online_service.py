@@ -40,23 +40,23 @@ MAX_POINTS = 4000  # in a drawing
 
 @dataclass(frozen=True)
 class Limits:
-    running: int = 4  # requests at work at once, which bounds memory and keeps gradients fresh
+    learning: int = 4  # requests at once, which bounds memory and keeps gradients fresh
+    explaining: int = 16  # requests in a batch; one batch runs at a time
     admitted: int = 256  # those, and the requests that wait for a turn
     seconds: float = 10.0  # for the wait and the work together
     body_bytes: int = 128 * 1024
 
 
-class Turns:
-    """Lets a few requests work at a time, each only for as long as its answer is wanted."""
+class Admission:
+    """Lets so many requests in, each only for as long as its answer is wanted."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._running = asyncio.Semaphore(limits.running)
         self.admitted = 0
         self.cancelled = 0
 
     @contextlib.asynccontextmanager
-    async def take(self, request: Request) -> AsyncIterator[None]:
+    async def admit(self, request: Request) -> AsyncIterator[None]:
         if self.admitted >= self._limits.admitted:
             message = f"{self.admitted} requests are in flight already. Try again shortly."
             raise HTTPException(503, message, {"Retry-After": "1"})
@@ -70,8 +70,7 @@ class Turns:
         try:
             async with asyncio.timeout(self._limits.seconds) as deadline:
                 watcher = asyncio.create_task(expire_on_disconnect(deadline))
-                async with self._running:
-                    yield
+                yield
         except TimeoutError:
             self.cancelled += 1
             raise HTTPException(504, f"Not done within {self._limits.seconds} s.") from None
@@ -125,7 +124,9 @@ async def name_the_cause(request: Request, error: RequestValidationError) -> JSO
 def create_app(model: Classifier, limits: Limits) -> FastAPI:
     (train_images, train_labels), _ = digits()
     first_weights = model.network.state_dict()
-    turns, lags = Turns(limits), deque([0.0], maxlen=50)
+    admission, learning = Admission(limits), asyncio.Semaphore(limits.learning)
+    explain_together = ag.func.batched(Classifier.explain, limits.explaining)
+    lags = deque([0.0], maxlen=50)
 
     async def measure_lag() -> None:
         while True:
@@ -157,7 +158,7 @@ def create_app(model: Classifier, limits: Limits) -> FastAPI:
     async def learn(lesson: Lesson, request: Request) -> dict[str, Any]:
         images = np.array([example.pixels for example in lesson.examples])
         labels = np.array([example.label for example in lesson.examples])
-        async with turns.take(request):
+        async with admission.admit(request), learning:
             loss, number = await ag.compute(model.learn, images, labels)
         return {"loss": loss, "update": number}
 
@@ -173,17 +174,17 @@ def create_app(model: Classifier, limits: Limits) -> FastAPI:
             steps = model.correct(image, label)
             return {"before": before, "steps": steps, "after": measure(model)}
 
-        async with turns.take(request):
+        async with admission.admit(request), learning:
             return await ag.compute(correct_and_measure, model)
 
     @app.post("/explain")
     async def explain(question: Question, request: Request) -> dict[str, Any]:
         image, label = np.array(question.pixels), question.label
-        async with turns.take(request):
+        async with admission.admit(request):
             if label is None:
                 label = int((await ag.compute(model.predict, image)).argmax())
-            attribution, gain = await ag.compute(model.explain, image, label)
-        return {"label": label, "attribution": attribution.tolist(), "logit_gain": gain}
+            attribution, gain = await explain_together(model, image, label)
+        return {"label": label, "attribution": attribution.tolist(), "logit_gain": float(gain)}
 
     @app.post("/reset")
     async def reset() -> dict[str, Any]:
@@ -198,8 +199,8 @@ def create_app(model: Classifier, limits: Limits) -> FastAPI:
             "accuracy": await ag.compute(model.accuracy),
             "updates": model.updates,
             "corrections": len(model.corrections),
-            "in_flight": turns.admitted,
-            "cancelled": turns.cancelled,
+            "in_flight": admission.admitted,
+            "cancelled": admission.cancelled,
             "loop_lag_ms": max(0, *lags) * 1e3,
         }
 

@@ -24,7 +24,8 @@ import agrad as ag
 # The qualified names of the coroutines that make calls. A transform is named as in `grad(loss)`.
 _OURS = (
     rf"{re.escape(ag.Tensor.backward.__qualname__)}|backward|compute|grad|gradcheck|gradgradcheck"
-    r"|(?:grad|value_and_grad|jacobian|hessian|hvp|jvp|vjp|pullback)\(.*\)"
+    r"|(?:grad|value_and_grad|jacobian|jacfwd|jacrev|hessian|hvp|jvp|vjp|pullback|vmap|batched)"
+    r"\(.*\)"
 )
 _NEVER_AWAITED = re.compile(rf"coroutine '({_OURS})' was never awaited")
 _TURNS = 16  # of the loop, in which tasks made on a test's last line get to start their calls

@@ -1,7 +1,5 @@
 """The service's model, and all that is done with it."""
 
-import sys
-
 import numpy as np
 
 import agrad as ag
@@ -36,8 +34,11 @@ class Classifier:
         self.updates = 0
         self.corrections: dict[tuple[float, ...], int] = {}  # the label of each corrected image
 
-    def logits(self, images: Array | ag.Tensor) -> ag.Tensor:
-        return self.network.snapshot()((images / INK).astype(np.float32))
+    def logits(self, images: Array | ag.Tensor, frozen: bool = False) -> ag.Tensor:
+        network = self.network.snapshot()
+        if frozen:  # its weights become constants, which no later step can make stale
+            network.requires_grad_(False)
+        return network((images / INK).astype(np.float32))
 
     @ag.no_grad
     def predict(self, images: Array) -> Array:
@@ -88,13 +89,20 @@ class Classifier:
             self.learn(batch, answers)
         return MAX_CORRECTION_STEPS
 
-    def explain(self, image: Array, label: int) -> tuple[Array, float]:
-        """Integrated gradients: each pixel's share of what the image adds to a blank's logit."""
+    def explain(self, image: Array, label: int) -> tuple[Array, Array]:
+        """Integrated gradients: each pixel's share of what the image adds to a blank's logit.
+
+        It also returns that gain. It reads no value and touches no `.grad`, so it can be batched.
+        """
+
+        def total_and_gain(path: ag.Tensor) -> tuple[ag.Tensor, ag.Tensor]:
+            scores = self.logits(path, frozen=True)[:, label]
+            return scores.sum(), scores[-1] - scores[0]
+
         midpoints = (np.arange(PATH_STEPS) + 0.5) / PATH_STEPS
-        path = ag.tensor(np.outer([0, *midpoints, 1], image), requires_grad=True)
-        scores = self.logits(path)[:, label]
-        (slopes,) = ag.grad_sync(scores.sum(), path, max_staleness=sys.maxsize)
-        return image * slopes.numpy()[1:-1].mean(axis=0), scores[-1].item() - scores[0].item()
+        path = np.outer([0, *midpoints, 1], image)
+        slopes, gain = ag.func.grad(total_and_gain, has_aux=True)(path)
+        return image * slopes[1:-1].mean(axis=0), gain
 
     def warm_up(self, epochs: int) -> None:
         (images, labels), _ = digits()

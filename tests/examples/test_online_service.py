@@ -15,6 +15,8 @@ import pytest
 import uvicorn
 
 import agrad as ag
+from agrad.graph.interpreter import is_tracing
+from agrad.modes import MODE
 from examples.digit_reader.classifier import MAX_STALENESS, Classifier
 from examples.digit_reader.images import digits
 from examples.online_service import MAX_POINTS, Limits, create_app, main
@@ -63,11 +65,16 @@ class Hold:
     def __init__(self, model):
         self.entered, self.left, self.opened = asyncio.Queue(), asyncio.Event(), asyncio.Event()
         self._logits, model.logits = model.logits, self._held_logits
+        self.passes = 0
 
-    def _held_logits(self, images):
-        logits = self._logits(images)
+    def _held_logits(self, images, **options):
+        logits = self._logits(images, **options)
         if logits.requires_grad:
-            logits.register_hook(self._wait)
+            self.passes += 1
+            if is_tracing():  # a batch, in which a hook cannot be async: stop before its backward
+                MODE.get().runner.wait(self._wait(None))
+            else:
+                logits.register_hook(self._wait)
         return logits
 
     async def _wait(self, grad):
@@ -130,6 +137,38 @@ async def test_attributions_add_up_to_the_change_in_the_logit_and_leave_the_mode
     assert_untouched(model)
 
 
+async def test_explanations_that_wait_together_share_a_pass_and_each_gets_its_own():
+    model = Classifier()
+    alone = [await ag.compute(model.explain, IMAGES[i], i) for i in range(9)]
+    hold = Hold(model)
+    async with serving(model) as client:
+        questions = [{"pixels": IMAGES[i].tolist(), "label": i} for i in range(9)]
+        sent = asyncio.gather(*(client.post("/explain", json=x) for x in questions))
+        while (await client.get("/status")).json()["in_flight"] < 9:
+            assert not sent.done()
+        hold.opened.set()
+        responses = await sent
+
+    assert hold.passes <= 2  # the first to arrive, and then the rest
+    for response, (attribution, _) in zip(responses, alone, strict=True):
+        np.testing.assert_allclose(response.json()["attribution"], attribution, atol=1e-6)
+
+
+async def test_an_explanation_is_of_the_weights_at_its_start_however_many_updates_overtake_it():
+    model = Classifier()
+    expected, _ = await ag.compute(model.explain, IMAGES[0], 3)
+    hold = Hold(model)
+    async with serving(model) as client:
+        slow = asyncio.create_task(client.post("/explain", json={**IMAGE, "label": 3}))
+        await hold.entered.get()
+        del model.logits
+        for _ in range(MAX_STALENESS + 2):
+            await client.post("/learn", json=lesson([0]))
+        hold.opened.set()
+
+        np.testing.assert_allclose((await slow).json()["attribution"], expected, atol=1e-6)
+
+
 async def test_200_mixed_requests_at_once_all_succeed_and_teach_as_much_as_one_by_one():
     together, one_by_one = Classifier(), Classifier()
     before, updates = together.accuracy(), together.updates
@@ -142,7 +181,7 @@ async def test_200_mixed_requests_at_once_all_succeed_and_teach_as_much_as_one_b
         sent = asyncio.gather(*(client.post(path, json=body) for path, body in requests))
         while (await client.get("/status")).json()["in_flight"] < 160:
             assert not sent.done()
-        assert hold.entered.qsize() == Limits.running
+        assert len(ag.open_calls()) <= 2 * (Limits.learning + 1)  # a compute and its backward
         hold.opened.set()
         responses = await sent
 

@@ -102,6 +102,11 @@ async def test_forgets_compute():
 
 
 @guarded
+async def test_forgets_batched():
+    ag.func.batched(abs)(1.0)
+
+
+@guarded
 async def test_forgets_a_check():
     assert ag.testing.gradcheck(square, 1.0)
 

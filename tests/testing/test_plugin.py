@@ -84,6 +84,7 @@ def test_sound_tests_pass_and_so_do_those_that_did_not_opt_in(report):
         ("test_forgets_in_a_plain_test", "never awaited `backward`"),
         ("test_forgets_and_keeps", "never awaited `grad(square)`"),
         ("test_forgets_compute", "never awaited `compute`"),
+        ("test_forgets_batched", "never awaited `batched(abs)`"),
         ("test_forgets_a_check", "never awaited `gradcheck`"),
         ("test_hangs", "still running after 0.2 s"),
         ("test_hangs", "`await asyncio.Event().wait()  # for ever`"),
