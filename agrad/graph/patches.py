@@ -61,6 +61,7 @@ class Patched:
         return np.array(twin.own(), dtype)
 
     def __add__(self, other: Any) -> Any:
+        rest: Any
         if type(other) is Patched and other.values is not None:
             piece, rest = other, self
         elif self.values is not None and isinstance(other, np.ndarray | Patched):

@@ -29,12 +29,13 @@ class View(weakref.ref[Value]):
     living views. Nothing has to be registered or cleaned up.
     """
 
-    __slots__ = ("base", "function", "settings", "tensor")
+    __slots__ = ("band", "base", "function", "settings", "tensor")
 
     base: Value
     function: Callable[..., Any]  # takes a tensor or an array
     settings: tuple[Any, ...]
     tensor: weakref.ref[Value]
+    band: tuple[int, int, int] | None  # where in the base it lies, once a write has asked
 
 
 class ReadOnly:
@@ -59,6 +60,7 @@ def mark_view(tensor: V, base: Value, function: Callable[..., Any], settings: tu
     view.function = function
     view.settings = settings
     view.tensor = weakref.ref(tensor)
+    view.band = None
     tensor._view = view
     return tensor
 

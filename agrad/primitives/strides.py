@@ -27,7 +27,7 @@ def is_dense(array: Any) -> bool:
 
 
 def copy_with_gaps(array: Any) -> Any:
-    """A copy of a slice that NumPy treats as it treats the slice: only long gaps get shorter."""
+    """Copy a slice of a dense array. Only long gaps get shorter, so NumPy treats the two alike."""
     if array.flags.c_contiguous:
         return array.copy()
     size, offset, strides = _shortened(array.shape, array.strides, array.itemsize)
@@ -40,14 +40,13 @@ def copy_with_gaps(array: Any) -> Any:
 def _shortened(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int, Shape]:
     """The elements to allocate, the offset in bytes and the strides for `copy_with_gaps`."""
     short, offset = list(strides), 0
-    span = short_span = itemsize  # the bytes that the inner axes cover, there and here
+    inner, short_inner, length = itemsize, itemsize, 1  # the strides and length of the last axis
     for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
         if shape[axis] > 1:
-            step = abs(strides[axis])
-            # A gap as long as the span is one that no further slicing with a step can close.
-            short_step = short_span * min(step, 2 * span) // span if span else short_span
-            short_step = max(-(-short_step // itemsize) * itemsize, short_span)
-            short[axis] = short_step if strides[axis] > 0 else -short_step
-            offset += 0 if strides[axis] > 0 else short_step * (shape[axis] - 1)
-            span, short_span = step * shape[axis], short_step * shape[axis]
-    return short_span // itemsize, offset, tuple(short)
+            ratio, rest = divmod(abs(strides[axis]), inner)
+            # Two axes merge if the ratio is the inner's length. No slice's step can double that.
+            step = short_inner * (2 * length if rest else min(ratio, 2 * length))
+            short[axis] = step if strides[axis] > 0 else -step
+            offset += 0 if strides[axis] > 0 else step * (shape[axis] - 1)
+            inner, short_inner, length = abs(strides[axis]), step, shape[axis]
+    return short_inner * length // itemsize, offset, tuple(short)

@@ -102,6 +102,6 @@ def _cost_of_reshape(x: Any, shape: Any) -> float:
 
 def _let_go_of_base(row: Any, base: Any) -> Any:
     """A small slice gets memory of its own, so that the next write need not copy its base."""
-    if row.size * _ROWS > base.size:
+    if row.size * _ROWS > base.size or not base.flags.owndata:
         return row
     return run_kernel("getitem", row.size * costs.ELEMENT, copy_with_gaps, row)

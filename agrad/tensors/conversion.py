@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from agrad.errors import NotDifferentiableError
 from agrad.graph.scalars import as_buffer, of_same_kind
 from agrad.graph.value import Result, Value, array_of, concrete, is_recorded, wrap
+from agrad.primitives.strides import is_dense
 from agrad.tensors.scipy_advice import advice
 from agrad.tensors.watched import usual_type
 
@@ -124,7 +125,8 @@ class Conversion(Value):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._array, self._node = state["data"], None
+        array = state["data"]
+        self._array, self._node = array if is_dense(array) else np.array(array), None
         tensor = as_buffer(cast("Result", self))
         tensor.requires_grad_(state["requires_grad"])
         tensor.grad = state["grad"]

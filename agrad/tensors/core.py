@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from agrad.graph.value import Value, array_of, is_recorded
 from agrad.modes import MODE
 from agrad.primitives.operands import numeric_array, operand
+from agrad.primitives.strides import is_dense
 from agrad.tensors.conversion import Conversion
 from agrad.tensors.dispatch import Dispatch
 from agrad.tensors.gradients import Gradients
@@ -47,9 +48,12 @@ class Tensor(Gradients, Operators, Methods, Conversion, Dispatch):
             return
         if dtype is None and requires_grad and source.dtype.kind in "biu":
             dtype = np.float64
-        if isinstance(source, Value):  # nobody writes a tensor's array, so it is shared
-            same = dtype is None or source.dtype == dtype  # type: ignore[attr-defined]
-            self._array = array_of(source if same else source.astype(dtype))  # type: ignore[attr-defined]
+        if isinstance(source, Value):  # nobody writes a shared array, so it need not be copied
+            given = cast(Tensor, source)
+            # One with gaps is, as by np.array: a reshape of it would be no view.
+            if (dtype is not None and given.dtype != dtype) or not is_dense(given._array):
+                given = given.astype(given.dtype if dtype is None else dtype)
+            self._array = array_of(given)
         else:
             self._array = numeric_array(np.array(source, dtype, copy=copy or None))
         self._node = None

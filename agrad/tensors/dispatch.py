@@ -16,7 +16,7 @@ from agrad.graph.value import Result, Value
 from agrad.ops.indexing.subscripts import with_item
 from agrad.ops.reductions.ufunc_methods import UFUNC_METHODS
 from agrad.ops.shape.reshaping import refuse_subok
-from agrad.primitives.operands import NUMBERS, operand
+from agrad.primitives.operands import NUMBERS, holds_tensor, operand
 from agrad.primitives.publishing import DISPATCH
 from agrad.primitives.subclasses import ACCEPTED, refuse_own_arithmetic
 from agrad.tensors import outputs
@@ -177,6 +177,7 @@ def _elementwise_into(ufunc: np.ufunc, inputs: tuple[Any, ...], kwargs: dict[str
     if out is not None and out.shape != shape:
         raise ValueError(f"`out` has shape {out.shape}, but the result {shape}.")
     mask = np.broadcast_to(mask, shape)
+    followed = holds_tensor(mask)
 
     # Only the chosen elements are computed, so the others can neither warn nor give NaN.
     def chosen(x: Any) -> Any:
@@ -184,7 +185,6 @@ def _elementwise_into(ufunc: np.ufunc, inputs: tuple[Any, ...], kwargs: dict[str
             return np.where(mask, x, x.dtype.type(1))
         return np.broadcast_to(x, shape)[mask]
 
-    followed = isinstance(mask, Value)
     arguments = tuple(x if type(x) in NUMBERS else chosen(x) for x in operands)
     values = _ufunc(ufunc, "__call__", arguments, kwargs)
     if out is None:  # NumPy leaves the other elements as it finds them in memory

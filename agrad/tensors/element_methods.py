@@ -35,6 +35,10 @@ class ElementMethods(Value):
         """The elements in C order, to iterate over, index or assign to."""
         return Flat(self)
 
+    @flat.setter
+    def flat(self, values: Operand) -> None:
+        Flat(self)[:] = values
+
     def take(
         self, indices: Operand, axis: int | None = None, out: Any = None, mode: Mode = "raise"
     ) -> Result:
@@ -126,7 +130,8 @@ class Flat:
         return int(self._tensor.size)
 
     def __iter__(self) -> Iterator[Result]:
-        yield from self._tensor.flatten()
+        # Each is read in its turn, since the loop may write to those that follow.
+        return map(self._tensor.__getitem__, np.ndindex(self._tensor.shape))
 
     def __getitem__(self, index: Any) -> Result:
         result: Result = self._tensor.flatten()[index]

@@ -62,7 +62,7 @@ def put_in_place(tensor: Value, seen: Value, key: Key, value: Any) -> bool:
         values = values.astype(seen._array.dtype)  # first, since a warning of overflow may raise
     node = record_put(value, parent, seen, key, cost) if MODE.get().enabled else seen._node
     with GRAPH_LOCK:
-        usual = type(tensor)
+        usual: Any = type(tensor)
         try:
             # Ops take no lock. From here on one has the array already, and counts, or must wait.
             tensor.__class__ = watched_type(usual, _wait_and_read)

@@ -23,10 +23,20 @@ class MathMethods(Value):
         """The real part."""
         return call(np.real, self)
 
+    @real.setter
+    def real(self, values: Operand) -> None:
+        self.real[...] = values
+
     @property
     def imag(self) -> Result:
         """The imaginary part."""
         return call(np.imag, self)
+
+    @imag.setter
+    def imag(self, values: Operand) -> None:
+        if self._array.dtype.kind != "c":
+            raise TypeError("a real tensor has no imaginary part to set. Use t.astype(complex).")
+        self.imag[...] = values
 
     def conjugate(self) -> Result:
         """The complex conjugate. That of real numbers is the tensor itself, as for an array."""

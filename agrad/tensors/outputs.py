@@ -78,7 +78,7 @@ def check_cast(source: np.dtype[Any], target: np.dtype[Any], casting: Any) -> No
         )
 
 
-def write_where(target: Any, mask: Value, values: Any) -> Any:
+def write_where(target: Any, mask: Array, values: Any) -> Any:
     """Write the elements of `values` where a followed mask holds."""
     values = storable(values, target.dtype).astype(target.dtype)
     return update(target, lambda current: np.where(mask, values, current))

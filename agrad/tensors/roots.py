@@ -8,6 +8,8 @@ from agrad.graph.leaf import Version
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Value
 from agrad.graph.views import ReadOnly, View, held_array, path_to
+from agrad.ops.indexing.keys import composed
+from agrad.ops.indexing.subscripts import get_slice, mark_slice
 from agrad.primitives.strides import is_dense
 from agrad.primitives.views import REPEATING
 from agrad.tensors.stale_views import is_stale, mark_fresh
@@ -17,12 +19,13 @@ V = TypeVar("V", bound=Value)
 
 def writable_root(tensor: Value) -> tuple[Value, list[View]]:
     """A tensor's root and the views that lead from there to it, or an error if it is read-only."""
-    with GRAPH_LOCK:
-        path = path_to(tensor)
-        while path and _holders_of_base(path[0]) == _VIEW_ALONE and _can_be_root(path[0]):
-            make_root(cast(Value, path.pop(0).tensor()))
-        root = path[0].base if path else tensor
-    if type(mark := getattr(root, "_view", None)) is ReadOnly:
+    root, path = tensor, []
+    if type(mark := getattr(tensor, "_view", None)) is View:
+        with GRAPH_LOCK:
+            path = _shortened(path_to(tensor))
+            root = path[0].base if path else tensor
+        mark = getattr(root, "_view", None)
+    if type(mark) is ReadOnly:
         raise ValueError(mark.reason)
     if path and any(view.function in REPEATING for view in path):
         raise ValueError(
@@ -38,6 +41,27 @@ def make_root(tensor: V) -> V:
     return as_buffer(tensor)
 
 
+def _shortened(path: list[View]) -> list[View]:
+    """Cut out the tensors that only the next view holds, where no program could tell.
+
+    A write costs a step for each view on its path, and `a = a[1:, 1:]` in a loop adds one a turn.
+    """
+    for depth in range(len(path) - 1, 0, -1):
+        upper, lower = path[depth - 1 : depth + 1]
+        if _is_plain_slice(upper) and _is_plain_slice(lower) and _alone_holds_base(lower):
+            key = composed(held_array(upper.base).shape, *upper.settings, *lower.settings)
+            tensor = mark_slice(lower.tensor(), upper.base, key)
+            path[depth - 1 : depth + 1] = [tensor._view]
+        del upper, lower  # they hold tensors too
+    while path and _alone_holds_base(path[0]) and _can_be_root(path[0]):
+        make_root(cast(Value, path.pop(0).tensor()))
+    return path
+
+
+def _is_plain_slice(view: View) -> bool:
+    return view.function is get_slice and None not in view.settings[0]
+
+
 def _can_be_root(view: View) -> bool:
     """Whether the only view of a root that nothing else holds may take its place.
 
@@ -50,6 +74,10 @@ def _can_be_root(view: View) -> bool:
     if view.function in REPEATING or type(view.base._node) is Version:
         return True  # the write would be refused otherwise
     return is_dense(held_array(tensor))  # a root's gaps would close, and change later reshapes
+
+
+def _alone_holds_base(view: View) -> bool:
+    return _holders_of_base(view) == _VIEW_ALONE
 
 
 def _holders_of_base(view: View) -> int:

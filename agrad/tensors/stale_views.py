@@ -1,5 +1,6 @@
 """Finding the views that a write has left behind, and warning when one is used."""
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,17 @@ from numpy.typing import NDArray
 
 from agrad.errors import StaleViewWarning, warn
 from agrad.graph.leaf import Version
+from agrad.graph.node import Shape
 from agrad.graph.value import Value
 from agrad.graph.views import View, held_array, views_of
-from agrad.ops.indexing.keys import Key, is_basic
+from agrad.ops.indexing.keys import Key, is_basic, places_of
+from agrad.ops.indexing.subscripts import get_slice
 from agrad.primitives.operands import holds_tensor
 from agrad.primitives.strides import memory_order
 from agrad.tensors.watched import usual_type, watched_type
+
+Band = tuple[int, int, int]  # an axis, and the first and last place on it that a slice takes
+_ANYWHERE = (-1, 0, 0)
 
 
 def _warn_and_read(tensor: Value) -> Any:
@@ -36,8 +42,7 @@ def mark_fresh(tensor: Value) -> None:
 
 def mark_stale(root: Value, path: list[View], key: Key | None) -> None:
     """After a write to the end of `path`, at `key` or all over: mark the views that show it."""
-    pending = _branches(root, path)
-    if not pending:
+    if not weakref.getweakrefcount(root) or not (pending := _branches(root, path, key)):
         return
     write = _Write(held_array(root), path, key)
     models = [(view, write.models[depth]) for view, depth in pending]
@@ -54,13 +59,43 @@ def mark_stale(root: Value, path: list[View], key: Key | None) -> None:
             models.extend((child, model) for child in views_of(tensor))
 
 
-def _branches(root: Value, path: list[View]) -> list[tuple[View, int]]:
-    """The views that leave the path, each with how far down it does so."""
+def _branches(root: Value, path: list[View], key: Key | None) -> list[tuple[View, int]]:
+    """The views that leave the path and may show the write, each with how far down it leaves."""
     found = []
     for depth, step in enumerate(path):
-        found += [(view, depth) for view in views_of(step.base) if view is not step]
+        if len(views := views_of(step.base)) > 1:
+            found += [(view, depth) for view in _near(views, _band_of(step)) if view is not step]
     end = path[-1].tensor() if path else root
-    return found if end is None else found + [(view, len(path)) for view in views_of(end)]
+    if end is not None and (views := views_of(end)):
+        band = _band(held_array(end).shape, key) if key is not None and is_basic(key) else _ANYWHERE
+        found += [(view, len(path)) for view in _near(views, band)]
+    return found
+
+
+def _near(views: list[View], band: Band) -> list[View]:
+    """A quick way to rule out most rows, for a program that keeps a view of each."""
+    axis, first, last = band
+    return [
+        view
+        for view in views
+        if (own := view.band or _band_of(view))[0] != axis or (own[1] <= last and first <= own[2])
+    ]
+
+
+def _band_of(view: View) -> Band:
+    if view.band is None:
+        sliced = view.function is get_slice
+        view.band = _band(held_array(view.base).shape, *view.settings) if sliced else _ANYWHERE
+    return view.band
+
+
+def _band(shape: Shape, key: Key) -> Band:
+    for axis, places in enumerate(places_of(shape, key)):
+        if isinstance(places, int):
+            return axis, places, places
+        if 0 < len(places) < shape[axis]:
+            return axis, min(places[0], places[-1]), max(places[0], places[-1])
+    return _ANYWHERE
 
 
 class _Write:

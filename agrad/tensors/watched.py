@@ -6,16 +6,14 @@ of its class, in which `_array` is a property.
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from agrad.graph.value import Value
 from agrad.graph.views import held_array
 
-V = TypeVar("V", bound=Value)
-
 
 @functools.cache
-def watched_type(usual: type[V], read: Callable[[V], Any]) -> type[V]:
+def watched_type(usual: Any, read: Callable[[Value], Any]) -> Any:
     """A subclass to assign to `__class__`, in which `tensor._array` gives `read(tensor)`."""
     members = {
         "__slots__": (),
@@ -29,7 +27,7 @@ def watched_type(usual: type[V], read: Callable[[V], Any]) -> type[V]:
     return type(usual.__name__, (usual,), members)
 
 
-def usual_type(tensor: V) -> type[V]:
+def usual_type(tensor: Value) -> Any:
     """The class of a tensor while it is not being watched."""
     return getattr(type(tensor), "_usual_type", type(tensor))
 

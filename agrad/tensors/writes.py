@@ -54,8 +54,8 @@ class Writes(Value):
     def assign(self, value: Operand, *, copy: bool = True) -> Self:
         """Replace all the values, like `t[...] = value`, keeping the shape and the dtype.
 
-        With `copy=False` an array is handed over, and must never be written again. A tensor's
-        array is shared either way.
+        With `copy=False` an array is handed over, layout and all, and must never be written again.
+        A tensor's array needs no copy either way.
         """
         new, shape = operand(value), held_array(self).shape
         if not isinstance(new, Value):
@@ -69,7 +69,7 @@ class Writes(Value):
             lambda current: _fitted(new, current),
             new,
             keeps_layout=copy,
-            # Other tasks are in the middle of a forward with this parameter, as they may be.
+            # A step may update a parameter while other tasks hold views of it, in mid-forward.
             marks_views=type(self._node) is not Version,
         )
         return self
@@ -142,30 +142,21 @@ def _change_root(
     key: Key | None,
     keeps_layout: bool,
 ) -> bool:
-    """Make the views from the root's value, change the last, and put each back into its base."""
+    """Give the root its new value, unless somebody else gives it one meanwhile."""
     mode = MODE.get()
     with GRAPH_LOCK:
         seen = wrap(root._array, root._node)
-        levels = [seen if mode.interpreter is None else alias(root)]
-    levels[0]._view = getattr(root, "_view", None)  # see Note [Rows]
-    steps = [(view.function, view.settings) for view in path]
-    for function, settings in steps:
-        levels.append(function(levels[-1], *settings))
-    if key is not None:
-        steps.append((get_slice, (key,)))
-    if not steps:
-        result = change(levels[0])
+        current = seen if mode.interpreter is None else alias(root)
+    if not path and key is None:
+        result = change(current)
     else:
-        value = change(levels[-1])
-        for depth in range(len(steps) - 1, 0, -1):
-            value = with_view(levels[depth], *steps[depth], value)
-        del levels[1:]  # they hold the root's array
-        function, settings = steps[0]
+        current._view = getattr(root, "_view", None)  # see Note [Rows]
+        function, settings, value = _changed_view(current, path, change, key)
         if function is get_slice:
             root._view = FILLING
             if mode.interpreter is None and put_in_place(root, seen, settings[0], value):
                 return True
-        result = with_view(levels[0], function, settings, value)
+        result = with_view(current, function, settings, value)
     if keeps_layout:
         result = _laid_out(result, seen._array)
     with GRAPH_LOCK:
@@ -173,6 +164,26 @@ def _change_root(
             return False
         install(root, array_of(result), result._node if mode.enabled else seen._node)
     return True
+
+
+def _changed_view(
+    current: Result, path: list[View], change: Callable[[Result], Any], key: Key | None
+) -> tuple[Callable[..., Any], tuple[Any, ...], Any]:
+    """The function and settings of the first view on the way down, and its new value.
+
+    The views are made from the root's present value, the last is changed, and each is put back.
+    """
+    if not path:
+        return get_slice, (key,), change(current)
+    steps, levels = [(view.function, view.settings) for view in path], [current]
+    for function, settings in steps:
+        levels.append(function(levels[-1], *settings))
+    value = change(levels[-1])
+    if key is not None:
+        steps.append((get_slice, (key,)))
+    for depth in range(len(steps) - 1, 0, -1):
+        value = with_view(levels[depth], *steps[depth], value)
+    return *steps[0], value
 
 
 def _remake_views(root: Value, path: list[View]) -> None:

@@ -15,41 +15,37 @@ Loop = Callable[[ag.Tensor], Any]
 
 
 def fill_buffer(w: ag.Tensor) -> Any:
-    states, state = ag.zeros((STEPS, WIDTH)), w
+    rows = ag.zeros((STEPS, WIDTH))
     for t in range(STEPS):
-        state = np.tanh(state * w)
-        states[t] = state
-    return states
-
-
-def read_buffer_back(w: ag.Tensor) -> Any:
-    states = ag.zeros((STEPS, WIDTH))
-    states[0] = np.tanh(w * w)
-    for t in range(1, STEPS):
-        states[t] = np.tanh(states[t - 1] * w)
-    return states
+        rows[t] = w * t
+    return rows
 
 
 def fill_list(w: ag.Tensor) -> Any:
-    states, state = [], w
-    for _ in range(STEPS):
-        state = np.tanh(state * w)
-        states.append(state)
+    return np.stack([w * t for t in range(STEPS)])
+
+
+def recur_in_buffer(w: ag.Tensor) -> Any:
+    states = ag.zeros((STEPS, WIDTH))
+    states[0] = w
+    for t in range(1, STEPS):
+        states[t] = np.tanh(states[t - 1] * w + 1)
+    return states
+
+
+def recur_in_list(w: ag.Tensor) -> Any:
+    states = [w]
+    for _ in range(1, STEPS):
+        states.append(np.tanh(states[-1] * w + 1))
     return np.stack(states)
 
 
 def index_columns(z: ag.Tensor) -> Any:
-    state = ag.zeros(WIDTH)
-    for t in range(STEPS):
-        state = np.tanh(state + z[:, t])
-    return state
+    return sum(z[:, t] for t in range(STEPS))
 
 
 def unstack_columns(z: ag.Tensor) -> Any:
-    state = ag.zeros(WIDTH)
-    for column in np.unstack(z, axis=1):
-        state = np.tanh(state + column)
-    return state
+    return sum(np.unstack(z, axis=1))
 
 
 def gradient_time(loop: Loop, shape: tuple[int, ...]) -> Callable[[], Sample]:
@@ -74,6 +70,6 @@ def _case(title: str, loop: Loop, name: str, peer: Loop, shape: tuple[int, ...])
 
 CASES = [
     _case("Filling 2000 x 200 by rows", fill_buffer, "a list", fill_list, (WIDTH,)),
-    _case("Filling it from its last row", read_buffer_back, "a list", fill_list, (WIDTH,)),
+    _case("Filling each row from the last", recur_in_buffer, "a list", recur_in_list, (WIDTH,)),
     _case("Reading 2000 columns", index_columns, "unstack", unstack_columns, (WIDTH, STEPS)),
 ]

@@ -75,8 +75,9 @@ def test_a_view_that_repeats_elements_is_read_only_unless_its_base_is_a_temporar
 
 def test_every_op_gives_a_view_exactly_where_numpy_does():
     rng = np.random.default_rng(0)
-    for row in all_rows():
-        arrays = [arg.draw(rng, complex if row.complex else float) for arg in row.args]
+    rows = all_rows()
+    for row, dtype in [(row, float) for row in rows] + [(r, complex) for r in rows if r.complex]:
+        arrays = [arg.draw(rng, dtype) for arg in row.args]
         tensors = [ag.tensor(array) for array in arrays]
         expected = flat(row.call(row.reference, *arrays))
         for numpys, ours in zip(expected, on_tensors(row, tensors), strict=True):

@@ -69,6 +69,30 @@ def is_followed_mask(entry: Any) -> bool:
     return isinstance(entry, Value) and entry._array.dtype == bool
 
 
+def places_of(shape: Shape, key: Key) -> list[int | range]:
+    """For each axis, the place or places that a basic key takes."""
+    entries = [entry for entry in key if entry is not None]
+    at = entries.index(...) if ... in entries else len(entries)
+    before, after = entries[:at], entries[at + 1 :]
+    whole = [slice(None)] * (len(shape) - len(before) - len(after))
+    return [range(n)[entry] for n, entry in zip(shape, before + whole + after, strict=True)]
+
+
+def composed(shape: Shape, first: Key, second: Key) -> Key:
+    """One key for the view `x[first][second]`. Both are basic, and neither has None in it."""
+    outer = places_of(shape, first)
+    inner = iter(places_of(tuple(len(axis) for axis in outer if type(axis) is range), second))
+    places = [axis[_as_entry(next(inner))] if isinstance(axis, range) else axis for axis in outer]
+    return (*map(_as_entry, places), ...)
+
+
+def _as_entry(places: int | range) -> Any:
+    if isinstance(places, int):
+        return places
+    stop = None if places.stop < 0 else places.stop  # a range that runs down to the first place
+    return slice(places.start, stop, places.step) if places else slice(0)
+
+
 def selected_size(shape: Shape, key: Key) -> int:
     """About how many elements an index with arrays in it selects, from shapes alone."""
     taken = sum(_axes_used(entry) for entry in key if entry is not ...)
