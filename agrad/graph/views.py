@@ -59,15 +59,17 @@ def mark_view(tensor: V, base: Value, function: Callable[..., Any], settings: tu
     view.base = base
     view.function = function
     view.settings = settings
-    view.tensor = weakref.ref(tensor)
     view.band = None
+    view.tensor = weakref.ref(tensor)  # last: another thread may have found the view already
     tensor._view = view
     return tensor
 
 
 def views_of(base: Value) -> list[View]:
     """The views that were made directly from this tensor, and are still alive."""
-    return [ref for ref in weakref.getweakrefs(base) if type(ref) is View]
+    return [
+        ref for ref in weakref.getweakrefs(base) if type(ref) is View and hasattr(ref, "tensor")
+    ]
 
 
 def path_to(tensor: Value) -> list[View]:

@@ -1,5 +1,6 @@
 """Finding the tensor that a write must change: the root of the one that is written."""
 
+import itertools
 import sys
 from typing import TypeVar, cast
 
@@ -22,7 +23,8 @@ def writable_root(tensor: Value) -> tuple[Value, list[View]]:
     root, path = tensor, []
     if type(mark := getattr(tensor, "_view", None)) is View:
         with GRAPH_LOCK:
-            path = _shortened(path_to(tensor))
+            path = path_to(tensor)  # none, if another thread has made it a root meanwhile
+            path = path and _shortened(path)
             root = path[0].base if path else tensor
         mark = getattr(root, "_view", None)
     if type(mark) is ReadOnly:
@@ -53,8 +55,13 @@ def _shortened(path: list[View]) -> list[View]:
             tensor = mark_slice(lower.tensor(), upper.base, key)
             path[depth - 1 : depth + 1] = [tensor._view]
         del upper, lower  # they hold tensors too
-    while path and _alone_holds_base(path[0]) and _can_be_root(path[0]):
-        make_root(cast(Value, path.pop(0).tensor()))
+    if type(getattr(path[0].base, "_view", None)) is ReadOnly:
+        return path
+    unseen = list(itertools.takewhile(_alone_holds_base, path))
+    for depth in range(len(unseen) - 1, -1, -1):
+        if _can_be_root(path[depth]):
+            make_root(cast(Value, path[depth].tensor()))
+            return path[depth + 1 :]
     return path
 
 
@@ -63,13 +70,13 @@ def _is_plain_slice(view: View) -> bool:
 
 
 def _can_be_root(view: View) -> bool:
-    """Whether the only view of a root that nothing else holds may take its place.
+    """Whether a view may take the place of its root, given that nothing else shows that.
 
     Then `ag.zeros(n * m).reshape(n, m)` is as cheap to fill as any other tensor, and the results
     of functions that end in a broadcast can be written.
     """
     tensor = cast(Value, view.tensor())
-    if type(getattr(view.base, "_view", None)) is ReadOnly or is_stale(tensor):
+    if is_stale(tensor):
         return False
     if view.function in REPEATING or type(view.base._node) is Version:
         return True  # the write would be refused otherwise

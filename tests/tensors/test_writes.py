@@ -77,6 +77,18 @@ def test_a_slice_of_a_slice_in_a_loop_stays_one_step_from_its_root():
     assert len(path_to(corner)) <= 2
 
 
+def test_a_tensor_that_is_turned_in_a_loop_forgets_what_it_came_from():
+    def turn(board):
+        for step in range(40):
+            board = np.rot90(board)
+            board[0] += step
+        return board
+
+    board = turn(ag.zeros((3, 3)))
+    assert board.tolist() == turn(np.zeros((3, 3))).tolist()
+    assert len(path_to(board)) <= 8
+
+
 def test_a_slice_that_was_updated_in_place_is_written_back_after_another_write():
     t = ag.tensor([1.0, 2.0, 3.0])
     head = t[:2]
