@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from examples.benchmarks import optimizers, rows
+from examples.benchmarks import optimizers, rows, scientific
 from examples.benchmarks.harness import Case, Entry, Target
 from examples.benchmarks.lora import agrad_step, torch_step
 from examples.benchmarks.measures import latency, memory, speed, stalls
@@ -91,6 +91,7 @@ CASES = {
     "gpt2": [lora(32), lora(256)],
     "optim": optimizers.CASES,
     "rows": rows.CASES,
+    "scipy": scientific.CASES,
     "memory": [
         Case(
             "Chain of 1,000,000 ops",
