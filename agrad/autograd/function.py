@@ -62,6 +62,23 @@ class FunctionContext:
         """What `save_for_backward` was given, with the values that it had then."""
         return tuple(entry and self._restore(*entry[1:]) for entry in self._saved)
 
+    def _take_apart(self) -> tuple[list[Any], Callable[[list[Any]], FunctionContext]]:
+        """For a checkpoint: the saved arrays, and how to make a context like this around them."""
+        entries = [entry and (entry[1]._node, entry[2]) for entry in self._saved]
+        needs, attributes = self.needs_input_grad, vars(self)
+        node, outputs = self._node, self._outputs
+
+        def build(arrays: list[Any]) -> FunctionContext:
+            context = FunctionContext(needs)
+            context.__dict__, context._node, context._outputs = attributes, node, outputs
+            context._saved = [
+                entry and (None, wrap(array, entry[0]), entry[1])
+                for entry, array in zip(entries, arrays, strict=True)
+            ]
+            return context
+
+        return [entry and entry[1]._array for entry in self._saved], build
+
     def _restore(self, tensor: Tensor, position: int | None) -> Tensor:
         node = tensor._node
         if position is not None and self._node is not None:

@@ -1,173 +1,160 @@
-"""The tape of a checkpoint region: its ops and constants, without the values that they computed."""
+"""The tape of a checkpoint: it writes a recipe for each op of the region. See Note [Checkpoints].
+
+The tape knows a value by its array. One that it did not see being made, such as a weight, a random
+draw or the result of another thread's op, is a constant that the recipes hold. So whatever the tape
+misses costs memory, and never changes a gradient.
+"""
 
 from __future__ import annotations
 
 import weakref
-import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from agrad.graph.interpreter import Interpreter
-from agrad.graph.node import Extras, MultiOutputNode, Node
-from agrad.graph.value import Value, wrap
+from agrad.autograd.function import FunctionContext
+from agrad.graph import costs
+from agrad.graph.interpreter import Interpreter, interpreting, is_tracing
+from agrad.graph.node import Node, Output
+from agrad.graph.recipes import STASH, Dropped, Recipe, Ref, Region, refs_in
+from agrad.graph.value import Value
 from agrad.graph.views import held_array
+from agrad.primitives.constant_op import ConstantOp
+from agrad.primitives.layout import Layout
 from agrad.primitives.op import Op
-from agrad.primitives.operands import frozen
-
-
-class Slot(NamedTuple):
-    """Stands for a recorded tensor among an entry's arguments, or the region's outputs."""
-
-    number: int
-    written: Any = None  # its array, if a write under no_grad changed that and kept its node
-
-
-class _Entry(NamedTuple):
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    outputs: list[int | None]  # the slot of each, if it is recorded
+from agrad.primitives.operands import as_read
 
 
 class Tape(Interpreter):
-    """Logs a region while it runs, and replays it any number of times once sealed.
+    """Watches a region while it runs. `seal` then has its nodes drop what they saved."""
 
-    The region is recorded as usual meanwhile, so a tensor that the tape misses (one made on
-    another thread, say) still has a true graph. That only saves less memory.
-    """
-
-    def __init__(self) -> None:
-        super().__init__(None)  # a region inside another is one entry on the outer tape
-        self.cost = 0.0
-        self.user_code: Any = None  # a `Function.forward` on it, which the pool may not run
-        self.inputs: list[tuple[int, Any, Any]] = []  # outside tensors: slot, array, node
-        self._entries: list[_Entry] = []
-        self._extras: dict[int, Extras] = {}  # by slot: hooks registered inside the region
-        self._size = 0
-        self._arrays: list[weakref.ref[Any]] = []  # by slot, until sealed
-        self._slots: dict[Node, int] | None = {}  # None once sealed
-        self._made: set[Node] = set()
-        self._tensors: list[weakref.ref[Value]] = []
+    def __init__(self, outer: Interpreter | None) -> None:
+        super().__init__(None)
+        around = outer if isinstance(outer, Tape) and not outer._sealed else None
+        self._region: Region = Region(around and around._region)
+        self._lineage = self._region.lineage()
+        # By the id of an array. The weak reference also keeps writes out of it: see Note [Rows].
+        self._refs: dict[int, tuple[weakref.ref[Any], Ref]] = around._refs if around else {}
+        self._to_drop: list[tuple[Node, Dropped]] = []
+        self._sealed = False  # a task that was started in the region may outlive it
 
     def apply(self, op: Op, args: Sequence[Any]) -> Any:
-        result = op.run(args)
-        if any(isinstance(x, Value) and x._node is not None for x in _outputs(result)):
-            self.log(op, tuple(args), result)  # any other result is a constant of the region
+        return self.run(op, args, lambda inputs: False)
+
+    def run(self, op: Op, args: Sequence[Any], wants: Callable[[Sequence[Any]], bool]) -> Any:
+        """Apply an op, and write its recipe if it is recorded or if `wants(inputs)`."""
+        if self._sealed or isinstance(op, ConstantOp):
+            return op.run(args)
+        nodes, inputs = op.nodes_of(args), op.inputs_of(args)
+        out, stash = op.compute(inputs)
+        result = op.finish(args, nodes, inputs, out, stash)
+        node = _node_of(result)
+        if node is not None or wants(inputs):
+            self._log(op, args, inputs, out, node)
         return result
 
     def apply_function(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]
     ) -> Any:
-        result = run()
-        if any(isinstance(x, Value) and x._node is not None for x in _outputs(result)):
-            self._log_function(function, args, kwargs, result)
+        if is_tracing():  # `jit` or `vmap` runs inside the region, and must go on seeing the ops
+            return run()
+        with interpreting(_InsideFunction(self, args)):
+            result = run()
+        node = _node_of(result)
+        if node is not None and isinstance(context := node.saved, FunctionContext):
+            arrays, build = context._take_apart()
+            self._drop_later(node, self.with_refs(arrays), build)
         return result
 
-    def log(self, function: Callable[..., Any], args: tuple[Any, ...], result: Any) -> None:
-        """Note that `function(*args)` gave `result`, a tensor or a tuple."""
-        if self._slots is None:  # a task that was started in the region has outlived it
-            return
-        entry = _Entry(function, self._capture(args, self._slots), [])
-        cost = 0.0
-        for output in _outputs(result):
-            node = output._node if isinstance(output, Value) else None
-            if node is not None:
-                entry.outputs.append(self._new_slot(node, held_array(output), self._slots))
-                self._made.add(node)
-                self.wrote(output)
-                cost = _maker(node).cost
-            else:
-                entry.outputs.append(None)
-        self._entries.append(entry)
-        self.cost += cost
+    def seal(self) -> None:
+        """End the region."""
+        self._sealed = True
+        to_drop, self._to_drop, self._refs = self._to_drop, [], {}
+        for node, dropped in to_drop:
+            if node.saved is not None:  # else a call inside the region has freed it
+                node.saved = dropped
+        if (outer := self._region.outer) is not None:
+            outer.cost += self._region.cost
 
-    def _log_function(
-        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+    def with_refs(self, x: Any) -> Any:
+        """`x`, with a ref in place of each array that a recipe makes."""
+        kind = type(x)
+        if kind is np.ndarray:
+            known = self._refs.get(id(x))
+            return known[1] if known is not None and known[0]() is x else x
+        return kind([self.with_refs(item) for item in x]) if kind in (list, tuple) else x
+
+    def _log(
+        self, op: Op, args: Sequence[Any], inputs: Sequence[Any], out: Any, node: Node | None
     ) -> None:
-        """Log a `Function`. Its forward will run again, and must then give the same values."""
-        expected, names = _checksum(result), list(kwargs)
+        layout = node.op if node is not None and isinstance(node.op, Layout) else None
+        saved: list[Any] = []
+        if node is not None and layout is not None:
+            saved = [node.saved] if layout.single else list(node.saved)
+        # The node has its own copy of each plain array that it needs, and one copy is enough.
+        copies = dict(zip(layout.values, saved, strict=False)) if layout else {}
+        kept = [
+            copies[index] if index in copies else as_read(arg, inputs[index])
+            for index, arg in enumerate(args)
+        ]
+        recipe = Recipe(op.compute, self.with_refs(kept), self._region)
+        self._region.cost += costs.OP + op.forward_cost(inputs)
+        self._note_inputs(recipe.inputs)
+        for position, array in enumerate(out if type(out) is tuple else (out,)):
+            # A forward may give its operand back, which is then no easier to drop than it was.
+            if not any(array is x for x in inputs):
+                self._refs[id(array)] = weakref.ref(array), Ref(recipe, position)
 
-        def again(args: tuple[Any, ...], settings: list[Any]) -> Any:
-            result = function.apply(*args, **dict(zip(names, settings, strict=True)))
-            if _checksum(result) != expected:
-                raise RuntimeError(
-                    f"`{function.__name__}.forward` gave other values when a checkpoint ran it "
-                    "again, so its gradient would be wrong. Pass random draws and changing state "
-                    "to it as arguments, or move it out of the checkpoint."
-                )
-            return result
+        if node is not None and layout is not None and layout.frees:
+            template = self.with_refs(saved)
+            if layout.stash is not None:
+                template[layout.stash] = Ref(recipe, STASH)
+            self._drop_later(node, template[0] if layout.single else tuple(template))
 
-        self.user_code = self.user_code or function.forward
-        self.log(again, (args, list(kwargs.values())), result)
+    def _drop_later(
+        self, node: Node, template: Any, build: Callable[[Any], Any] | None = None
+    ) -> None:
+        if not self._sealed and any(refs_in(template)):
+            self._note_inputs(template)
+            self._to_drop.append((node, Dropped(template, self._region, build)))
 
-    def wrote(self, tensor: Value) -> None:
-        """Note a tensor that may outlive the region, and so be one of its outputs."""
-        if self._slots is not None:
-            self._tensors.append(weakref.ref(tensor))
-
-    def seal(self) -> list[tuple[Any, Slot]]:
-        """End the region. Returns the tensors made in it that are still alive, and their slots."""
-        slots, self._slots = self._slots or {}, None
-        alive = {id(tensor): tensor for ref in self._tensors if (tensor := ref()) is not None}
-        outputs = [(x, self._capture(x, slots)) for x in alive.values() if x._node in self._made]
-        self._extras = {slots[node]: node.extras for node in self._made if node.extras is not None}
-        self._made, self._tensors, self._arrays = set(), [], []
-        return outputs
-
-    def replay(self, inputs: Sequence[Any], wanted: list[Slot]) -> list[Any]:
-        """Run the region on these tensors for its outside ones, and return those wanted."""
-        values: list[Any] = [None] * self._size
-        for (slot, _, _), tensor in zip(self.inputs, inputs, strict=True):
-            values[slot] = tensor
-
-        for function, args, slots in self._entries:
-            outputs = _outputs(function(*_restore(args, values)))
-            for place, output in zip(slots, outputs, strict=True):
-                if place is not None:
-                    values[place] = output
-                    if place in self._extras:
-                        output._node.extras = self._extras[place]
-        return [_restore(slot, values) for slot in wanted]
-
-    def _new_slot(self, node: Node, array: Any, slots: dict[Node, int]) -> int:
-        self._arrays.append(weakref.ref(array))
-        slots[node] = self._size
-        self._size += 1
-        return slots[node]
-
-    def _capture(self, x: Any, slots: dict[Node, int]) -> Any:
-        if isinstance(x, Value):
-            node, data = x._node, held_array(x)
-            if node is None:
-                return wrap(data)
-            if node not in slots:
-                self.inputs.append((self._new_slot(node, data, slots), data, node))
-            number = slots[node]
-            return Slot(number, None if self._arrays[number]() is data else data)
-        if type(x) in (list, tuple):
-            return type(x)(self._capture(item, slots) for item in x)
-        return frozen(x)
+    def _note_inputs(self, template: Any) -> None:
+        """Tell the recipes outside this region that it reads them."""
+        if self._region.outer is None:
+            return
+        for recipe, position in refs_in(template):
+            if recipe.region is not self._region:
+                makers = recipe.region.lineage()
+                entered = [region for region in self._lineage if region not in makers]
+                if entered:
+                    recipe.add_reader(entered[-1], position)
 
 
-def _restore(x: Any, values: list[Any]) -> Any:
-    if type(x) is Slot:
-        tensor = values[x.number]
-        return tensor if x.written is None else wrap(x.written, tensor._node)
-    return type(x)(_restore(item, values) for item in x) if type(x) in (list, tuple) else x
+class _InsideFunction(Interpreter):
+    """Lets the tape compute a `Function`'s values again without calling its forward again.
+
+    Those ops are not recorded. One gets a recipe only if that holds no array but the Function's
+    arguments, since a forward may loop for long over arrays that a plain run would not keep.
+    """
+
+    def __init__(self, tape: Tape, args: tuple[Any, ...]) -> None:
+        super().__init__(tape)
+        self._tape = tape
+        self._arguments = [held_array(x) for x in args if isinstance(x, Value)]
+
+    def apply(self, op: Op, args: Sequence[Any]) -> Any:
+        return self._tape.run(op, args, lambda inputs: self._is_free(self._tape.with_refs(inputs)))
+
+    def _is_free(self, x: Any) -> bool:
+        if isinstance(x, np.ndarray):
+            return x.size <= 1 or any(x is argument for argument in self._arguments)
+        return type(x) not in (list, tuple) or all(map(self._is_free, x))
 
 
-def _outputs(result: Any) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)
-
-
-def _maker(node: Node) -> Node:
-    return node.first if isinstance(node.first, MultiOutputNode) else node
-
-
-def _checksum(result: Any) -> int:
-    checksum = 0
-    for output in _outputs(result):
-        if isinstance(output, Value):
-            checksum = zlib.crc32(np.ascontiguousarray(output._array).data, checksum)
-    return checksum
+def _node_of(result: Any) -> Node | None:
+    """The node that holds the saved values of an op or a `Function` with this result."""
+    for output in result if isinstance(result, tuple) else (result,):
+        if isinstance(output, Value) and (node := output._node) is not None:
+            return node.first if type(node) is Output else node
+    return None

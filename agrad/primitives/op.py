@@ -30,8 +30,8 @@ from agrad.primitives.layout import Layout
 from agrad.primitives.operands import (
     NUMBERS,
     Array,
+    as_read,
     constant,
-    frozen,
     holds_tensor,
     operand,
     unwrapped,
@@ -243,9 +243,8 @@ class Op:
                     )
         layout = self.layout(recorded, is_complex, len(out) if outs is out else 0)
 
-        # A tensor's array is never written. A plain one may be, so the graph keeps a copy.
         saved = [
-            unwrapped(frozen(args[index]))
+            as_read(args[index], sources[index])
             if index < len(args) and not isinstance(args[index], Value)
             else sources[index]
             for index in layout.values

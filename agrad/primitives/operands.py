@@ -91,6 +91,18 @@ def frozen(x: Any) -> Any:
     return x.copy(order="K") if isinstance(x, np.ndarray) else x
 
 
+def as_read(arg: Any, read: Any) -> Any:
+    """What an op has `read` from an argument, to keep.
+
+    A tensor may have a new array by now, but its old one is never written. A plain array may be.
+    """
+    if isinstance(arg, Value):
+        return read
+    if isinstance(arg, list | tuple) and contains_tensor(arg):
+        return type(read)(map(as_read, arg, read))
+    return frozen(read)
+
+
 def as_tensors(result: Any) -> Any:
     """A public function's result, with every array in it turned into a tensor of its own."""
     if isinstance(result, np.ndarray | np.generic):

@@ -1,13 +1,16 @@
 """Checkpoints give the gradients of the plain run, in less memory."""
 
+import asyncio
 import dataclasses
+import itertools
 import tracemalloc
 
 import numpy as np
 import pytest
 
 import agrad as ag
-from tests.support import hooked, leaf, noise
+from agrad.primitives.op import primitive
+from tests.support import bits, hooked, leaf, noise
 
 
 def direct(function, *args, **kwargs):
@@ -133,7 +136,7 @@ async def test_the_function_runs_once_and_a_heavy_replay_goes_to_the_pool():
         await ag.checkpoint(block, noise(1, 600, 256)).sum().backward()
     events = [(event.name, event.depth, event.pooled) for event in trace.events]
     assert len(calls) == 1
-    assert {("checkpoint", 0, True), ("matmul", 1, True)} <= set(events)
+    assert {("checkpoint", 0, True), ("matmul", 0, True)} <= set(events)
 
 
 async def test_hooks_callbacks_and_retained_gradients_inside_belong_to_the_outer_call():
@@ -153,23 +156,66 @@ async def test_hooks_callbacks_and_retained_gradients_inside_belong_to_the_outer
     assert (seen, kept[0].grad.item()) == ([3, 120], 30)
 
 
-def test_a_function_that_does_not_repeat_itself_is_an_error_and_not_a_wrong_gradient():
+def test_a_functions_forward_runs_once_and_its_context_is_kept():
     class Noisy(ag.Function):
         @staticmethod
         def forward(ctx, x):
-            return x * rng.random()
+            ctx.scale = draws.pop()
+            return x * ctx.scale
 
-    rng, w = np.random.default_rng(0), leaf(1.0)
-    with pytest.raises(RuntimeError, match=r"Noisy\.forward` gave other values"):
-        ag.checkpoint(Noisy.apply, w).backward_sync()
-    assert w.grad is None
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.scale
+
+    draws, w = [5.0, 3.0], leaf(1.0)
+    ag.checkpoint(lambda: Noisy.apply(w) ** 2).backward_sync()
+    assert (w.grad.item(), draws) == (18, [5])
 
 
-def test_a_checkpoint_is_freed_like_any_node():
-    loss = ag.checkpoint(np.exp, leaf(1.0))
-    loss.backward_sync()
-    with pytest.raises(ag.GraphFreedError, match="checkpoint"):
-        loss.backward_sync()
+def test_each_output_has_a_call_of_its_own_and_frees_only_its_part():
+    a, b = leaf(2.0), leaf(3.0)
+    first, second = ag.checkpoint(lambda: ((a * a) ** 2, (b * b) ** 2))
+    first.backward_sync()
+    second.backward_sync()
+    assert (a.grad.item(), b.grad.item()) == (32, 108)
+    with pytest.raises(ag.GraphFreedError, match="multiply"):
+        first.backward_sync()
+
+
+def test_a_hook_and_grad_on_an_output_see_its_uses_inside_too():
+    w, seen = leaf(2.0), []
+    h, y = ag.checkpoint(lambda: (h := w * w, h * h))
+    h.register_hook(lambda grad: seen.append(grad.item()))
+    assert ag.grad_sync(y + h, h)[0].item() == 9
+    assert seen == [9]
+
+
+def test_a_recorded_statistic_may_outlive_the_region_and_its_call():
+    w, mean = leaf(1.0), ag.tensor(0.0)
+
+    def block():
+        nonlocal mean
+        h = w + 1
+        mean = 0.5 * mean + h
+        return h * h * mean.detach()
+
+    for _ in range(2):
+        ag.checkpoint(block).backward_sync()
+    assert w.grad.item() == 4 * 2 + 4 * 3
+
+
+async def test_a_weight_that_changes_while_its_op_is_in_the_pool_is_replayed_as_it_was_read():
+    w, x = leaf(noise(0, 256, 256)), noise(1, 600, 256)
+    (expected,) = ag.grad_sync(np.tanh(x @ w).sum(), w)
+
+    async def update():
+        while not any("kernel" in str(call) for call in ag.open_calls()):  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        with ag.no_grad():
+            w.assign(0)
+
+    y, _ = await asyncio.gather(ag.compute(ag.checkpoint, lambda: np.tanh(x @ w)), update())
+    assert bits((await ag.grad(y.sum(), w, max_staleness=1))[0]) == bits(expected)
 
 
 def test_an_async_function_is_refused():
@@ -180,22 +226,78 @@ def test_an_async_function_is_refused():
         ag.checkpoint(block)
 
 
-@pytest.mark.parametrize("driver", ["awaited", "blocking"])
-def test_peak_memory_of_256_layers_falls_at_least_four_times(run, driver, no_collector):
-    weights = [leaf(noise(layer, 32, 32)) for layer in range(256)]
+class Tanh(ag.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(out := np.tanh(x))
+        return out
 
-    def block(h, start):
-        for w in weights[start : start + 16]:
-            h = np.tanh(h @ w)
-        return h
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * (1 - ctx.saved_tensors[0] ** 2)
+
+
+def layers(h, weights, activation=np.tanh):
+    for w in weights:
+        h = activation(h @ w)
+    return h
+
+
+def in_sequence(wrap, h, weights, activation=np.tanh):
+    for start in range(0, len(weights), 16):
+        h = wrap(layers, h, weights[start : start + 16], activation)
+    return h.sum()
+
+
+def with_functions(wrap, h, weights):
+    return in_sequence(wrap, h, weights, Tanh.apply)
+
+
+def with_a_loss_from_each(wrap, h, weights):
+    def block(h, weights):
+        h = layers(h, weights)
+        return h, np.sum(h * h)
+
+    losses = []
+    for start in range(0, len(weights), 16):
+        h, loss = wrap(block, h, weights[start : start + 16])
+        losses.append(loss)
+    return sum(losses, h.sum())
+
+
+def inside_another(wrap, h, weights):
+    return wrap(in_sequence, wrap, h, weights)
+
+
+def by_halves(wrap, h, weights):
+    def halves(h, weights):
+        if (half := len(weights) // 2) == 0:
+            return layers(h, weights)
+        return wrap(halves, wrap(halves, h, weights[:half]), weights[half:])
+
+    return halves(h, weights).sum()
+
+
+@pytest.mark.parametrize(
+    ("network", "driver"),
+    [
+        (in_sequence, "awaited"),
+        (in_sequence, "blocking"),
+        (with_functions, "blocking"),
+        (with_a_loss_from_each, "awaited"),
+        (inside_another, "blocking"),
+        (by_halves, "blocking"),
+    ],
+)
+def test_peak_memory_of_256_layers_falls_at_least_four_times(network, driver, no_collector):
+    weights = [leaf(noise(layer, 32, 32)) for layer in range(256)]
 
     def peak(wrap):
         h = ag.tensor(noise(0, 2048, 32))
         tracemalloc.start()
         try:
-            for start in range(0, 256, 16):
-                h = wrap(block, h, start)
-            run(h.sum().backward()) if driver == "awaited" else h.sum().backward_sync()
+            loss = network(wrap, h, weights)
+            asyncio.run(loss.backward()) if driver == "awaited" else loss.backward_sync()
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -203,6 +305,25 @@ def test_peak_memory_of_256_layers_falls_at_least_four_times(run, driver, no_col
     ratio = peak(direct) / peak(ag.checkpoint)
     print(f"{ratio:.1f} times less")
     assert ratio >= 4
+
+
+@pytest.mark.parametrize(("outer", "runs"), [(direct, 2), (ag.checkpoint, 3)])
+def test_an_op_runs_once_more_for_each_region_around_it_however_regions_interleave(outer, runs):
+    forwards = []
+    exp = primitive(
+        "exp", lambda x: (forwards.append(None), np.exp(-x))[1], lambda g, out: -g * out
+    )
+
+    def recurrent(inputs):
+        return list(itertools.accumulate(inputs, lambda state, x: exp(state + x), initial=0.0))[1:]
+
+    def stacked(inputs):
+        for _ in range(5):
+            inputs = ag.checkpoint(recurrent, inputs)
+        return inputs[-1]
+
+    outer(stacked, [leaf(1.0)] * 20).backward_sync()
+    assert 100 < len(forwards) <= runs * 100
 
 
 @pytest.mark.parametrize("outer", [direct, ag.checkpoint])
@@ -235,7 +356,7 @@ def test_an_output_that_retains_its_gradient_counts_it_once():
 
 
 @pytest.mark.parametrize("size", [4, 300_000])
-def test_a_retained_gradient_with_two_parts_in_one_commit_gets_both(size):
+def test_a_retained_gradient_gets_the_shares_of_a_region_and_of_its_derivative(size):
     x = leaf(np.ones(size))
     h, y = ag.checkpoint(lambda x: (h := retained(x), h * h), x)
     (slope,) = ag.grad_sync(y.sum(), x, create_graph=True)

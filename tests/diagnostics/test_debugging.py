@@ -124,15 +124,15 @@ async def test_open_calls_shows_nesting_checkpoints_and_the_pool_without_debug_m
         call = asyncio.ensure_future((hooked(leaf(1.0), nested) + pool(leaf(1.0))).backward())
         await pool.entered.wait()
         await gate.entered.wait()
-        top, middle, inner = ag.open_calls()
+        top, middle = ag.open_calls()
     gate.open()
     await call
 
-    assert [(c.depth, c.parent) for c in (middle, inner)] == [(1, top.number), (2, middle.number)]
+    assert (middle.depth, middle.parent) == (1, top.number)
     assert "a kernel of `heavy`" in top.waiting_for
     assert f"which waits for call {middle.number}" in str(top)
     assert "await ag.checkpoint(gate" in middle.where
-    assert "await self._opened.wait()" in str(inner)
+    assert "await self._opened.wait()" in str(middle)
     assert not ag.open_calls()
 
 

@@ -14,7 +14,7 @@ from agrad import forks
 from agrad.engine.backward.contexts import RUNNING, Contexts
 from agrad.engine.backward.flow import Flow
 from agrad.engine.backward.plan import UNNEEDED, Plan
-from agrad.engine.backward.visit import Steps, Visit, run_large_sum, run_node
+from agrad.engine.backward.visit import Steps, Visit, run_large_sum, run_node, run_replay
 from agrad.engine.commit import ledger
 from agrad.engine.commit.transaction import Transaction
 from agrad.engine.drivers.requests import Await, Kernel, Nested, Request, UserCode
@@ -122,6 +122,8 @@ class Call(Work):
             return False
         if flow.large_sums or flow.ready:
             return self._kernels < _MAX_KERNELS
+        if flow.needs_replay:
+            return not self._kernels  # see Note [Replay order]
         return not self.waiting  # only the results are left to collect
 
     @property
@@ -204,7 +206,10 @@ class Call(Work):
             elif flow.large_sums:
                 self._begin(flow.large_sums.pop(), "sum of gradients", run_large_sum, flow)
             elif not flow.ready:
-                self._collect(flow)
+                if flow.replays is not None and flow.needs_replay:
+                    self._begin(0, "checkpoint", run_replay, flow.replays)
+                else:
+                    self._collect(flow)
             else:
                 if tight:
                     with forks.fence():
@@ -239,11 +244,14 @@ class Call(Work):
         self._resumable.append((Visit(self, position, name, steps, args), None))
 
     def _begin_node(self, flow: Flow) -> None:
-        position, node, grad, saved = flow.take(self.shuffle)
+        if (taken := flow.take(self.shuffle)) is None:
+            self._used += costs.NODE
+            return
+        position, node, grad, saved = taken
         if grad is None or saved is None:  # no rule will run, so no request will count its cost
             self._used += costs.NODE
         visit = Visit(self, position, node.op.name, run_node, (flow, node, grad, saved))
-        del grad, saved  # so that the visit can free them
+        del taken, grad, saved  # so that the visit can free them
         self._step(visit, None)
 
     def _collect(self, flow: Flow) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from agrad.engine.backward.gradients import conform
 from agrad.engine.backward.plan import UNNEEDED, Plan
+from agrad.engine.backward.replays import Replays
 from agrad.graph import costs
 from agrad.graph.node import Node
 from agrad.graph.patches import Patched, elements_to_add, for_rules
@@ -28,6 +29,7 @@ class Flow:
         self.large_sums: list[int] = []  # positions whose next addition is too heavy to do here
         self.results: dict[Node, Any] = {}
         self.spent: list[Node] = []  # nodes that have run and hold values that could be freed
+        self.replays = Replays(plan, self.ready) if plan.dropped else None
         self._create_graph = create_graph
         self._grads = plan.grads
         self._early: dict[tuple[int, int], Any] = {}  # by position and edge number
@@ -42,6 +44,7 @@ class Flow:
         nodes, pins, ends, wanted = plan.nodes, plan.saved, plan.ends, plan.wanted
         targets, edge_numbers, next_edge = plan.targets, plan.edge_numbers, plan.next_edge
         create_graph, early, heavy, used = self._create_graph, self._early, costs.HEAVY, 0.0
+        dropped = plan.dropped
         position, handed = 0, None  # down a chain, a gradient skips the heap and its slot
         try:
             while handed is not None or ready:
@@ -54,7 +57,13 @@ class Flow:
                 cost = node.cost
                 if patched := type(grad) is Patched:
                     cost += grad.cost
-                if node.extras is not None or cost >= heavy or grad is None or used >= budget:
+                if (
+                    node.extras is not None
+                    or cost >= heavy
+                    or grad is None
+                    or used >= budget
+                    or (dropped and position in dropped)
+                ):
                     grads[position] = grad
                     heappush(ready, -position)
                     break
@@ -100,17 +109,29 @@ class Flow:
             raise
         return used
 
-    def take(self, shuffle: random.Random | None) -> tuple[int, Node, Any, Any]:
-        """Remove the next ready node: its position, itself, its gradient and its saved values."""
+    def take(self, shuffle: random.Random | None) -> tuple[int, Node, Any, Any] | None:
+        """Remove the next ready node: its position, itself, its gradient and its saved values.
+
+        Gives None if that node must first wait for a replay.
+        """
         ready, plan = self.ready, self.plan
         if shuffle is None:
             position = -heappop(ready)
         else:
             position = -ready.pop(shuffle.randrange(len(ready)))
             heapify(ready)
+        if self.replays is not None and position in plan.dropped:
+            if self._grads[position] is not None:
+                self.replays.park(position)
+                return None
+            del plan.dropped[position]  # no rule will run
         taken = position, plan.nodes[position], self._grads[position], plan.saved[position]
         plan.nodes[position] = self._grads[position] = plan.saved[position] = None
         return taken
+
+    @property
+    def needs_replay(self) -> bool:
+        return self.replays is not None and bool(self.replays.parked)
 
     def take_spent(self) -> list[Node]:
         spent, self.spent = self.spent, []
@@ -182,7 +203,7 @@ class Flow:
 
     def trim(self) -> None:
         """With no visit suspended, drop finished rows: freeing a huge plan at once is a stall."""
-        if len(self._grads) < _TRIM_FROM or self.large_sums or not self.ready:
+        if len(self._grads) < _TRIM_FROM or self.large_sums or self.needs_replay or not self.ready:
             return
         plan, size = self.plan, 1 - self.ready[0]
         del plan.targets[plan.ends[size - 1] :], plan.edge_numbers[plan.ends[size - 1] :]

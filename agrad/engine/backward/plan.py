@@ -8,6 +8,7 @@ from typing import Any
 from agrad.errors import GraphFreedError
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
+from agrad.graph.recipes import Dropped, Region
 
 UNNEEDED = -1
 _LARGE = 250_000  # rows
@@ -52,6 +53,8 @@ class Plan:
 
         self.wanted: dict[int, Node] = {}  # whose gradients are the call's results
         self.versions: dict[Leaf, int] = {}  # the earliest version that the forward pass read
+        self.dropped: dict[int, Dropped] = {}  # the saved values that are still to be replayed
+        self.regions: dict[Region, list[int]] = {}  # the positions of those, by checkpoint
         self._inputs = inputs  # None stands for every leaf
         self._stop_at_inputs = stop_at_inputs
         self._todo: list[Node | None] = list(reversed(roots))  # None: leave the node below it
@@ -128,6 +131,9 @@ class Plan:
                 else:
                     edge_numbers.append(0)
             position = len(nodes)
+            if type(saved) is Dropped:
+                self.dropped[position] = saved
+                self.regions.setdefault(saved.region, []).append(position)
             nodes.append(node)
             pins.append(saved)
             ends.append(len(targets))

@@ -19,6 +19,7 @@ from agrad.graph.value import as_value
 if TYPE_CHECKING:
     from agrad.engine.backward.call import Call
     from agrad.engine.backward.flow import Flow
+    from agrad.engine.backward.replays import Replays
 
 # A generator that yields what it needs done, and is sent each answer.
 Steps = Generator[UserCode | Kernel | Nested, Any, Any]
@@ -56,7 +57,7 @@ class Visit:
 
 
 class Procedure(Rules):
-    """The backward of a node that is more than rules on arrays: a `Function`, a checkpoint."""
+    """The backward of a node that is more than rules on arrays: a `Function`, for one."""
 
     __slots__ = ()
 
@@ -127,3 +128,13 @@ def run_large_sum(visit: Visit, flow: Flow) -> Steps:
     cost = max(costs.HEAVY, terms[0].size * (len(terms) - 1) * costs.ELEMENT)
     total = yield Kernel(cost, add_in_order, terms)
     flow.end_sum(visit.position, last_number, total)
+
+
+def run_replay(visit: Visit, replays: Replays) -> Steps:
+    """Compute again what one checkpoint's nodes had saved."""
+    region, kernel = replays.begin()
+    if visit.call.instruments:
+        visit.span = Span(visit.name, kernel.cost)
+        for instrument in visit.call.instruments:
+            instrument.picked(visit.call, visit.span)
+    replays.end(region, *(yield kernel))
