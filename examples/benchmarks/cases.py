@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from examples.benchmarks import optimizers, rows, scientific
+from examples.benchmarks import layers, optimizers, rows, scientific
 from examples.benchmarks.harness import Case, Entry, Target
 from examples.benchmarks.lora import agrad_step, torch_step
 from examples.benchmarks.measures import latency, memory, speed, stalls
@@ -89,6 +89,9 @@ CASES = {
     ],
     "latency": [wait("Scalar call", Chain(3)), wait("2 ms call", Network(128, 256, 2))],
     "gpt2": [lora(32), lora(256)],
+    "fused": layers.FUSED,
+    "convolutions": layers.WITH_PRODUCTS,
+    "models": layers.MODELS,
     "optim": optimizers.CASES,
     "rows": rows.CASES,
     "scipy": scientific.CASES,
