@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from agrad.autograd.tape import Tape
-from agrad.graph.interpreter import interpreting, is_tracing
+from agrad.autograd.tape import Tape, can_tape
+from agrad.graph.interpreter import interpreting
 from agrad.modes import MODE
 
 P = ParamSpec("P")
@@ -31,7 +31,7 @@ def checkpoint(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -
             "awaits. Checkpoint the parts between its awaits."
         )
     mode = MODE.get()
-    if not mode.enabled or is_tracing():
+    if not mode.enabled or not can_tape():
         return function(*args, **kwargs)
     tape = Tape(mode.interpreter)
     try:

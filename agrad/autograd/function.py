@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from agrad.autograd.kept_arguments import KeptArguments, containers_in
 from agrad.engine.backward.gradients import accept, guard_cut
 from agrad.engine.backward.visit import Procedure, Steps, Visit
 from agrad.engine.drivers.requests import UserCode
@@ -35,12 +36,21 @@ class FunctionContext:
         needs_input_grad: For each argument of `apply`, whether it requires grad.
     """
 
-    __slots__ = ("__dict__", "_constant", "_node", "_outputs", "_saved", "needs_input_grad")
+    __slots__ = (
+        "__dict__",
+        "_constant",
+        "_kept",
+        "_node",
+        "_outputs",
+        "_saved",
+        "needs_input_grad",
+    )
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._saved: list[Any] = []
         self._constant: list[Any] = []
+        self._kept: KeptArguments | None = None
         self._node: weakref.ref[Node] | None = None
         self._outputs: dict[str, tuple[Tensor, int]] = {}  # attributes that are outputs
 
@@ -66,11 +76,12 @@ class FunctionContext:
         """For a checkpoint: the saved arrays, and how to make a context like this around them."""
         entries = [entry and (entry[1]._node, entry[2]) for entry in self._saved]
         needs, attributes = self.needs_input_grad, vars(self)
-        node, outputs = self._node, self._outputs
+        node, outputs, kept = self._node, self._outputs, self._kept
 
         def build(arrays: list[Any]) -> FunctionContext:
             context = FunctionContext(needs)
-            context.__dict__, context._node, context._outputs = attributes, node, outputs
+            context.__dict__, context._kept = attributes, kept
+            context._node, context._outputs = node, outputs
             context._saved = [
                 entry and (None, wrap(array, entry[0]), entry[1])
                 for entry, array in zip(entries, arrays, strict=True)
@@ -225,6 +236,8 @@ class _Application:
             if isinstance(value, Tensor) and id(value) in positions:
                 context._outputs[name] = (value.detach(), positions[id(value)])
                 delattr(context, name)
+        if vars(context) and (given := [*containers_in([*self._args, *self._kwargs.values()])]):
+            context._kept = KeptArguments(vars(context), given) or None
         for instrument in self._mode.instruments:
             instrument.recorded(node)
 
@@ -258,6 +271,8 @@ class _Backward(Procedure):
             spec and as_value(given[position] if position in given else np.zeros(*spec))
             for position, spec in enumerate(self._outputs)
         ]
+        if saved._kept is not None:
+            saved._kept.restore(self.name)
         result = yield UserCode(what, self._function.backward, (saved, *grads))
 
         results = list(result) if isinstance(result, tuple | list) else [result]

@@ -15,11 +15,12 @@ import numpy as np
 
 from agrad.autograd.function import FunctionContext
 from agrad.graph import costs
-from agrad.graph.interpreter import Interpreter, interpreting, is_tracing
+from agrad.graph.interpreter import Interpreter, interpreting
 from agrad.graph.node import Node, Output
 from agrad.graph.recipes import STASH, Dropped, Recipe, Ref, Region, refs_in
 from agrad.graph.value import Value
 from agrad.graph.views import held_array
+from agrad.modes import MODE
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.layout import Layout
 from agrad.primitives.op import Op
@@ -57,7 +58,7 @@ class Tape(Interpreter):
     def apply_function(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]
     ) -> Any:
-        if is_tracing():  # `jit` or `vmap` runs inside the region, and must go on seeing the ops
+        if not can_tape():  # another interpreter runs inside the region, and must see the ops
             return run()
         with interpreting(_InsideFunction(self, args)):
             result = run()
@@ -150,6 +151,11 @@ class _InsideFunction(Interpreter):
         if isinstance(x, np.ndarray):
             return x.size <= 1 or any(x is argument for argument in self._arguments)
         return type(x) not in (list, tuple) or all(map(self._is_free, x))
+
+
+def can_tape() -> bool:
+    """Whether a tape may take the ops. It passes none on, so no other interpreter may need them."""
+    return isinstance(MODE.get().interpreter, Tape | _InsideFunction | None)
 
 
 def _node_of(result: Any) -> Node | None:

@@ -247,3 +247,46 @@ async def test_common_slips_show_their_fix():
     await pending
     with pytest.raises(TypeError, match=r"ag\.func\.grad"):
         await ag.grad(lambda x: x, w)
+
+
+def scaling_by(keep, read):
+    """`x * read(ctx.kept)`, where `ctx.kept` is `keep(container)`."""
+
+    class Scale(ag.Function):
+        @staticmethod
+        def forward(ctx, x, container):
+            ctx.kept = keep(container)
+            return x * read(ctx.kept)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * read(ctx.kept), None
+
+    return Scale.apply
+
+
+@pytest.mark.parametrize("wrap", [lambda f, *args: f(*args), ag.checkpoint])
+@pytest.mark.parametrize("make", [np.array, ag.tensor])
+@pytest.mark.parametrize("kept", ["item", "view", "in a list"])
+def test_an_item_of_a_list_or_dict_argument_keeps_the_value_that_forward_saw(kept, make, wrap):
+    keep, read = {
+        "item": (lambda options: options["scales"][0], lambda x: x),
+        "view": (lambda options: options["scales"][0][:], lambda x: x),
+        "in a list": (lambda options: [options["scales"][0]], lambda x: x[0]),
+    }[kept]
+    x, scale = ag.tensor([1.0], requires_grad=True), make([2.0])
+    y = wrap(scaling_by(keep, read), x, {"scales": [scale]})
+    scale[0] = 100
+    y.backward_sync()
+    assert x.grad.item() == 2
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_list_that_is_kept_whole_warns_if_an_array_in_it_changes(in_place):
+    x, scales = ag.tensor([1.0], requires_grad=True), [np.array([2.0])]
+    y = scaling_by(lambda scales: scales, lambda scales: scales[0])(x, scales)
+    scales.append(np.zeros(1))
+    y.backward_sync(retain_graph=True)
+    (scales[0] if in_place else scales)[0] = np.float64(100) if in_place else np.array([100.0])
+    with pytest.warns(ag.StaleGradientWarning, match="its item 0 has changed"):
+        y.backward_sync()
