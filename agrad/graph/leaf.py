@@ -18,32 +18,12 @@ from agrad.forks import GRAPH_LOCK
 from agrad.graph import costs
 from agrad.graph.node import Extras, Node, Rules
 from agrad.graph.order import OrderKey, top_level_key
+from agrad.graph.partial_sums import PartialSums, extended, total_of, up_to
 from agrad.graph.value import plain
-from agrad.modes import QUIET
 
 _RETURNED = top_level_key(-1)  # of a gradient that was taken out and put back: before every ticket
 _LEAF = Rules("leaf")
 _key_of = itemgetter(0)
-
-
-def add_in_order(terms: Sequence[Any]) -> Any:
-    """Sum gradients left to right, without writing to any of them."""
-    total, owned = terms[0], False
-    for term in terms[1:]:
-        # Only where `+` would give the same memory order, since that decides how later sums round.
-        if owned and type(term) is np.ndarray and term.strides == total.strides:
-            total += term
-        else:
-            total = total + term
-            owned = type(total) is np.ndarray
-    return total
-
-
-def _sum(terms: Sequence[Any]) -> Any:
-    if len(terms) < 2:
-        return terms[0] if terms else None
-    # A fresh context also records, so create_graph parts stay differentiable whoever reads them.
-    return QUIET.copy().run(add_in_order, terms)
 
 
 class Precomputed(NamedTuple):
@@ -51,7 +31,7 @@ class Precomputed(NamedTuple):
 
     epoch: int
     parts: int
-    total: Any
+    sums: PartialSums
 
 
 class _Loan:
@@ -102,7 +82,7 @@ class Leaf(Node):
         self.parts: list[tuple[OrderKey, Any]] = []
         self.watched = False  # whether the ledger will come back to fold the parts
         self._base: Any = None
-        self._known: tuple[int, Any] = (0, None)  # the sum of the base and so many parts
+        self._known: PartialSums = ()
         self._epoch = 0
         self._loan: _Loan | None = None
         self._source: weakref.ref[Extras] | None = None
@@ -136,12 +116,13 @@ class Leaf(Node):
         """Take one call's gradient. The caller holds the lock."""
         parts = self.parts
         if parts and key < parts[-1][0]:
-            self._forget_sums()
-            bisect.insort(parts, (key, part), key=_key_of)
+            index = bisect.bisect(parts, key, key=_key_of)
+            self._forget_sums(keep=index)
+            parts.insert(index, (key, part))
             return
         parts.append((key, part))
         if precomputed is not None and precomputed[:2] == (self._epoch, len(parts) - 1):
-            self._known = (len(parts), precomputed.total)
+            self._known = precomputed.sums
 
     def withdraw(self, key: OrderKey) -> None:
         """Undo `add`. The caller has held the lock since then."""
@@ -151,22 +132,24 @@ class Leaf(Node):
     def precompute(self, part: Any) -> Precomputed:
         """Do ahead of time the sum that adding a last part will need."""
         with GRAPH_LOCK:
-            epoch, count = self._epoch, len(self.parts)
+            epoch, count, known = self._epoch, len(self.parts), self._known
             terms = self._terms(count)
-        return Precomputed(epoch, count, _sum([*terms, part]))
+        sums = extended(known, [*terms, part], count + 1)
+        self._remember(epoch, up_to(sums, count))  # these hold even if the part is not the last
+        return Precomputed(epoch, count, sums)
 
     def read(self) -> Any:
         """The gradient as it stands, or None. Reading does not fix the order of the parts."""
         with GRAPH_LOCK:
             if not self.parts and not self.aside:
                 return self._base
-            epoch, count, aside = self._epoch, len(self.parts), self._terms_aside()
-            terms = aside + self._terms(count)
-        total = _sum(terms)
-        with GRAPH_LOCK:
-            if self._epoch == epoch and not aside:
-                self._known = (count, total)
-        return total
+            epoch, count, known = self._epoch, len(self.parts), self._known
+            aside, terms = self._terms_aside(), self._terms(count)
+        if aside or not count:
+            return total_of(aside + terms)
+        sums = extended(known, terms, count)
+        self._remember(epoch, sums)
+        return sums[-1][1]
 
     def fold_without_sum(self, horizon: float) -> bool:
         """Fold, if that takes no sum, as after most calls. The caller holds the lock."""
@@ -177,8 +160,9 @@ class Leaf(Node):
         return False
 
     def cost_of_folding(self, horizon: float) -> float:
-        count, known = self._count_before(horizon), self._known[0]
-        additions = count - known if 0 < known <= count else count - (self._base is None)
+        count = self._count_before(horizon)
+        known = up_to(self._known, count)
+        additions = count - known[-1][0] if known else count - (self._base is None)
         return max(additions, 0) * (costs.NODE + self.size * costs.ELEMENT)
 
     def fold(self, horizon: float = math.inf) -> None:
@@ -189,7 +173,7 @@ class Leaf(Node):
                 if not count or self._is_lent():
                     return
                 terms = self._terms(count)
-            total = _sum(terms)
+            total = total_of(terms)
             with GRAPH_LOCK:
                 if self._epoch == epoch:
                     self._restart(total, self.parts[count:])
@@ -245,7 +229,7 @@ class Leaf(Node):
             lent = {id(part) for part in self.parts}
             keep_alive, terms = list(self.parts), self._terms(len(self.parts))
         try:
-            total = _sum(terms)
+            total = total_of(terms)
             array = np.zeros(self.shape, self.dtype) if total is None else np.array(plain(total))
             yield array
             edited = array.copy()  # the borrower may have kept a view
@@ -284,9 +268,8 @@ class Leaf(Node):
 
     def _terms(self, count: int) -> list[Any]:
         """What to add up to get the base plus the first `count` parts."""
-        start, total = self._known
-        if not 0 < start <= count:
-            start, total = 0, self._base
+        known = self._known and up_to(self._known, count)
+        start, total = known[-1] if known else (0, self._base)
         terms = [] if total is None else [total]
         for _, part in self.parts[start:count]:
             terms.append(part)
@@ -294,22 +277,32 @@ class Leaf(Node):
 
     def _restart(self, base: Any, parts: list[tuple[OrderKey, Any]]) -> None:
         # No call between these stores, so no KeyboardInterrupt either.
-        self._base, self.parts, self._known = base, parts, (0, None)
+        self._base, self.parts, self._known = base, parts, ()
         self._epoch += 1
 
-    def _forget_sums(self) -> None:
-        self._known = (0, None)
+    def _remember(self, epoch: int, sums: PartialSums) -> None:
+        with GRAPH_LOCK:
+            known = self._known
+            if self._epoch == epoch and sums and (not known or sums[-1][0] > known[-1][0]):
+                self._known = sums
+
+    def _forget_sums(self, keep: int = 0) -> None:
+        """Drop the sums that include more than the first `keep` parts."""
+        self._known = up_to(self._known, keep)
         self._epoch += 1
 
 
 def take_all(leaves: Sequence[Leaf], clear: bool) -> list[Any]:
     """The gradients of many leaves at one instant: each call is in all of them or in none."""
+    if not clear:
+        for leaf in leaves:
+            leaf.read()  # which keeps the sum for next time
     with GRAPH_LOCK:
         taken = [leaf._terms_aside() + leaf._terms(len(leaf.parts)) for leaf in leaves]
         if clear:
             for leaf in leaves:
                 leaf.replace(None)
-    return [_sum(terms) for terms in taken]
+    return [total_of(terms) for terms in taken]
 
 
 class Version(Node):

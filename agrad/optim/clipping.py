@@ -18,7 +18,8 @@ from agrad.forks import GRAPH_LOCK
 from agrad.graph import costs
 from agrad.graph.interpreter import unrepeatable
 from agrad.graph.kernels import run_kernel
-from agrad.graph.leaf import Leaf, add_in_order
+from agrad.graph.leaf import Leaf
+from agrad.graph.partial_sums import add_in_order
 from agrad.graph.value import concrete
 from agrad.modes import Block
 

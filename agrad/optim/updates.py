@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agrad.graph import costs
-from agrad.graph.leaf import add_in_order
+from agrad.graph.partial_sums import add_in_order
 
 Options: TypeAlias = Mapping[str, Any]
 State: TypeAlias = dict[str, NDArray[Any]]  # of one parameter; its arrays are never written

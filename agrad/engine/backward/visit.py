@@ -10,8 +10,9 @@ from agrad.engine.backward.gradients import accept, guard_cut
 from agrad.engine.drivers.requests import Kernel, Nested, UserCode
 from agrad.engine.instruments import Span
 from agrad.graph import costs
-from agrad.graph.leaf import Leaf, add_in_order
+from agrad.graph.leaf import Leaf
 from agrad.graph.node import Node, Rules
+from agrad.graph.partial_sums import add_in_order
 from agrad.graph.patches import Patched, for_rules
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import as_value

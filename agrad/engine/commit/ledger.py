@@ -42,6 +42,7 @@ _unfolded: list[tuple[int, int, weakref.ref[Leaf]]] = []  # a heap, by a leaf's 
 _sequence = itertools.count()
 _held_at_most = 0  # bytes; an upper bound, which is made exact only when it passes the cap
 _next_recount = 0  # the number of the first call that may make it exact again
+_counted_behind = -1  # the ticket that was holding parts up at the last count
 _warned_about = -1  # the ticket that was holding parts up at the last warning
 
 
@@ -206,14 +207,13 @@ def _must_hold(place: Place) -> bool:
 
 def _reserve(size: int) -> bool:
     """Count so many more bytes as held, unless that would pass the cap."""
-    global _held_at_most, _next_recount
+    global _held_at_most, _next_recount, _counted_behind
     with GRAPH_LOCK:
         if _held_at_most + size > SETTINGS.max_held_bytes and (
-            _next_number >= _next_recount or len(_unfolded) <= _FEW_LEAVES
+            _next_number >= _next_recount or _horizon() != _counted_behind
         ):
-            _unfolded[:] = sorted(entry for entry in _unfolded if entry[2]() is not None)
-            holders = filter(None, (entry[2]() for entry in _unfolded))
-            _held_at_most = sum(len(leaf.parts) * _bytes_of_part(leaf) for leaf in holders)
+            _counted_behind = _horizon()
+            _held_at_most = _count_held_bytes()
             # A count visits every leaf that holds parts. Spaced out so, its cost per call is flat.
             at_cap = _held_at_most + size > SETTINGS.max_held_bytes * 7 // 8
             _next_recount = _next_number + (len(_unfolded) // _FEW_LEAVES if at_cap else 0)
@@ -221,6 +221,19 @@ def _reserve(size: int) -> bool:
             return False
         _held_at_most += size
         return True
+
+
+def _count_held_bytes() -> int:
+    """It also stops watching the leaves that hold nothing any more, or they would pile up."""
+    entries, held = [], 0
+    for entry in _unfolded:
+        if (leaf := entry[2]()) is not None:
+            leaf.watched = bool(leaf.parts or leaf.aside)
+            if leaf.watched:
+                entries.append(entry)
+                held += len(leaf.parts) * _bytes_of_part(leaf)
+    _unfolded[:] = sorted(entries)
+    return held
 
 
 def _bytes_of_part(leaf: Leaf) -> int:

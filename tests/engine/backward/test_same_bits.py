@@ -10,7 +10,7 @@ import pytest
 import agrad as ag
 from agrad.engine.backward import plan
 from agrad.graph import costs
-from agrad.graph.leaf import add_in_order
+from agrad.graph.partial_sums import add_in_order
 from tests.support import Gate, bits, chain, hooked, in_pool, leaf, network, noise, turns
 
 CANCELLING = (1e16, 1.0, -1e16, 1.0)  # only this order of addition gives 1
