@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from agrad.engine.drivers.pieces import in_pieces
-from agrad.native.coefficients import NORMAL_LOGIT, SATURATED, TANH_LOGIT, steepness
+from agrad.native import coefficients
 from agrad.native.compiling import helper, kernel, packed, reads, writes
 from agrad.native.elementary import LARGEST, ONE, ZERO, clip, floats, gated, logistic, polynomial
 
-_NORMAL, _NORMAL_STEEPNESS = floats(NORMAL_LOGIT), floats(steepness(NORMAL_LOGIT))
-_TANH, _TANH_STEEPNESS = floats(TANH_LOGIT), floats(steepness(TANH_LOGIT))
-_SATURATED = np.float32(SATURATED)
-_ELEMENT = 0.8  # nanoseconds
+_NORMAL, _TANH = floats(coefficients.NORMAL_LOGIT), floats(coefficients.TANH_LOGIT)
+_TANH_STEEPNESS = floats([_TANH[0], 3 * _TANH[1]])
+_NUMERATOR = floats(coefficients.SLOPE_NUMERATOR)
+_DENOMINATOR = floats(coefficients.SLOPE_DENOMINATOR)
+_HALF, _SATURATED, _SLOPE_LIMIT = floats([0.5, coefficients.SATURATED, coefficients.SLOPE_LIMIT])
+_ELEMENT = 0.6  # nanoseconds
 
 
 def _elementwise(operands: int) -> Callable[[Callable[..., None]], Callable[..., Any]]:
@@ -69,14 +71,6 @@ def _gelu(xs: Any, out: Any, logit: Any) -> None:
         out[i] = gated(xs[i], logistic(x * polynomial(x * x, logit)))
 
 
-@helper
-def _gelu_gradient(gs: Any, xs: Any, part: Any, logit: Any, steepness: Any) -> None:
-    for i in range(len(part)):
-        x = clip(xs[i], -_SATURATED, _SATURATED)
-        gate = logistic(x * polynomial(x * x, logit))
-        part[i] = gated(gate * (ONE + (ONE - gate) * (x * polynomial(x * x, steepness))), gs[i])
-
-
 @_elementwise(1)
 def gelu(xs: Any, out: Any) -> None:
     _gelu(xs, out, _NORMAL)
@@ -84,7 +78,11 @@ def gelu(xs: Any, out: Any) -> None:
 
 @_elementwise(2)
 def gelu_gradient(gs: Any, xs: Any, part: Any) -> None:
-    _gelu_gradient(gs, xs, part, _NORMAL, _NORMAL_STEEPNESS)
+    for i in range(len(part)):
+        x = xs[i]
+        slope = _HALF + x * polynomial(x * x, _NUMERATOR) / polynomial(x * x, _DENOMINATOR)
+        slope = ONE if x >= _SLOPE_LIMIT else slope
+        part[i] = gated(ZERO if x <= -_SLOPE_LIMIT else slope, gs[i])
 
 
 @_elementwise(1)
@@ -94,4 +92,8 @@ def tanh_gelu(xs: Any, out: Any) -> None:
 
 @_elementwise(2)
 def tanh_gelu_gradient(gs: Any, xs: Any, part: Any) -> None:
-    _gelu_gradient(gs, xs, part, _TANH, _TANH_STEEPNESS)
+    for i in range(len(part)):
+        x = clip(xs[i], -_SATURATED, _SATURATED)
+        gate = logistic(x * polynomial(x * x, _TANH))
+        steepness = x * polynomial(x * x, _TANH_STEEPNESS)
+        part[i] = gated(gate * (ONE + (ONE - gate) * steepness), gs[i])

@@ -16,7 +16,6 @@ from agrad.native.compiling import (
     FLAG,
     FLOAT,
     INTEGER,
-    helper,
     kernel,
     packed,
     reads,
@@ -25,7 +24,7 @@ from agrad.native.compiling import (
 )
 from agrad.native.elementary import ONE, ZERO, gated
 
-_ELEMENT = 0.5  # nanoseconds
+_ELEMENT = 0.3  # nanoseconds
 
 
 def normalize(x: Any, weight: Any, bias: Any, eps: float, centered: bool) -> tuple[Any, Any, Any]:
@@ -123,21 +122,19 @@ def _channel_sums(gs: Any, xs: Any, mean: Any) -> tuple[Any, Any, Any]:
 
 
 @summing
-def _row_sums(gs: Any, xs: Any, weights: Any, mean: Any) -> tuple[Any, Any, Any]:
-    """The same, with `g * weight` in the first two."""
+def _row_sums(
+    gs: Any, xs: Any, weights: Any, mean: Any, factor: Any, of_weight: Any, of_bias: Any
+) -> tuple[Any, Any, Any]:
+    """The same, with `g * weight` in the first two. It adds the row to the two gradients too."""
     total = moment = size = ZERO
     for i in range(len(gs)):
-        total += gs[i] * weights[i]
-        moment += gs[i] * weights[i] * (xs[i] - mean)
-        size += abs(gs[i])
+        g, centered = gs[i], xs[i] - mean
+        total += g * weights[i]
+        moment += g * weights[i] * centered
+        size += abs(g)
+        of_weight[i] += gated(centered * factor, g)
+        of_bias[i] += g
     return total, moment, size
-
-
-@helper
-def _add_row(gs: Any, xs: Any, mean: Any, factor: Any, of_weight: Any, of_bias: Any) -> None:
-    for i in range(len(gs)):
-        of_weight[i] += gated((xs[i] - mean) * factor, gs[i])
-        of_bias[i] += gs[i]
 
 
 @kernel(
@@ -165,9 +162,10 @@ def _gradients(
         total = moment = size = 0.0
         for p in range(pooled):
             if positions == 1:
-                sums = _row_sums(g[p, s], x[p, s], weight[group], mean)
+                sums = _row_sums(
+                    g[p, s], x[p, s], weight[group], mean, factor, of_weight[group], of_bias[group]
+                )
                 total, moment, size = total + sums[0], moment + sums[1], size + sums[2]
-                _add_row(g[p, s], x[p, s], mean, factor, of_weight[group], of_bias[group])
                 continue
             for c in range(channels):
                 run, w = slice(c * positions, (c + 1) * positions), weight[group, c]

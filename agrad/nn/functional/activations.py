@@ -11,10 +11,10 @@ import numpy as np
 from agrad import native
 from agrad.graph import costs
 from agrad.graph.kernels import load_module
-from agrad.native.coefficients import NORMAL_LOGIT, SATURATED, TANH_LOGIT, steepness
+from agrad.native import coefficients
+from agrad.native.coefficients import SATURATED
 from agrad.nn.functional.formulas import blockwise, cast, real
 from agrad.nn.functional.gating import gated
-from agrad.primitives.batching import over_leading_axes
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
@@ -154,63 +154,46 @@ def silu(input: Operand) -> Array:
     return cast(_silu(x), dtype)
 
 
-def _polynomial_forward(x: Any, coefficients: tuple[float, ...]) -> Any:
+def _polynomial(x: Array, factors: tuple[float, ...]) -> Array:
     """Lowest power first."""
-    if len(coefficients) == 1:
-        return np.full_like(x, coefficients[0])
-    total = x * coefficients[-1]
-    for coefficient in coefficients[-2:0:-1]:
-        total += coefficient
+    total = x * factors[-1]
+    for factor in factors[-2:0:-1]:
+        total += factor
         total *= x
-    total += coefficients[0]
+    total += factors[0]
     return total
 
 
-def _polynomial_rule(g: Array, x: Array, coefficients: tuple[float, ...]) -> Array:
-    derivative = tuple(power * c for power, c in enumerate(coefficients))[1:]
-    return g * _polynomial(x, derivative or (0.0,))
+@np.errstate(over="ignore", under="ignore")
+def _logistic_gelu(x: Any, logit: tuple[float, ...]) -> Any:
+    """`x * logistic(x * p(x * x))`, for the polynomial `logit`."""
+    x = x.clip(-SATURATED, np.inf)  # the gate is shut there, and the limit is 0
+    exponent = _polynomial(x * x, tuple(-factor for factor in logit))
+    exponent *= x
+    odds = np.exp(exponent)
+    odds += 1
+    return x / odds
 
 
-_polynomial: Op = primitive(
-    "polynomial",
-    _polynomial_forward,
-    _polynomial_rule,
-    cost=3,
-    elementwise=True,
-    batch=over_leading_axes(0),
+def _tanh_gelu_slope(x: Array) -> Array:
+    linear, cubic = coefficients.TANH_LOGIT
+    x = np.clip(x, -SATURATED, SATURATED)
+    square = x * x
+    gate = logistic(x * _polynomial(square, (linear, cubic)))
+    slope = _polynomial(square, (linear, 3 * cubic))
+    slope *= x
+    slope *= 1 - gate
+    slope += 1
+    slope *= gate
+    return slope
+
+
+_tanh_gelu = _activation(
+    "gelu", "tanh_gelu", 6, lambda x: _logistic_gelu(x, coefficients.TANH_LOGIT), _tanh_gelu_slope
 )
 
 
-def _logistic_gelu(kernel: str, logit: tuple[float, ...], passes: int) -> Op:
-    """`x * logistic(x * p(x * x))`, for the polynomial `logit`."""
-    negated, rising = tuple(-coefficient for coefficient in logit), steepness(logit)
-
-    @np.errstate(over="ignore", under="ignore")
-    def value(x: Any) -> Any:
-        x = x.clip(-SATURATED, np.inf)  # the gate is shut there, and the limit is 0
-        exponent = _polynomial_forward(x * x, negated)
-        exponent *= x
-        odds = np.exp(exponent)
-        odds += 1
-        return x / odds
-
-    def slope(x: Array) -> Array:
-        x = np.clip(x, -SATURATED, SATURATED)
-        square = x * x
-        gate = _polynomial(square, logit)
-        gate *= x
-        gate = logistic(gate)
-        total = _polynomial(square, rising)
-        total *= x
-        total *= 1 - gate
-        total += 1
-        total *= gate
-        return total
-
-    return _activation("gelu", kernel, passes, value, slope)
-
-
-def _ndtr(x: Any) -> Any:
+def _normal_cdf(x: Any) -> Any:
     return load_module("scipy.special").ndtr(x)
 
 
@@ -218,20 +201,34 @@ def _normal_density(x: Array) -> Array:
     return np.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
 
 
-_normal_cdf = primitive(
-    "normal_cdf", _ndtr, lambda g, x: g * _normal_density(x), cost=10, elementwise=True
-)
+def _gelu_value(x: Any) -> Any:
+    if x.dtype == np.float32:  # SciPy takes one number at a time, and a fit is several times faster
+        return _logistic_gelu(x, coefficients.NORMAL_LOGIT)
+    return _opened(x, _normal_cdf(x))
 
 
-def _gelu_slope(x: Array) -> Array:
+def _gelu_slope_forward(x: Any) -> Any:
+    if x.dtype != np.float32:
+        x = x.clip(-SATURATED, SATURATED)
+        return _normal_cdf(x) + x * _normal_density(x)
+    x = x.clip(-coefficients.SLOPE_LIMIT, coefficients.SLOPE_LIMIT)
+    square = x * x
+    slope = _polynomial(square, coefficients.SLOPE_NUMERATOR)
+    slope *= x
+    slope /= _polynomial(square, coefficients.SLOPE_DENOMINATOR)
+    slope += 0.5
+    return slope
+
+
+def _gelu_slope_rule(g: Array, x: Array) -> Array:
     x = np.clip(x, -SATURATED, SATURATED)
-    return _normal_cdf(x) + x * _normal_density(x)
+    return g * _normal_density(x) * (2 - x * x)
 
 
-_gelu = _activation("gelu", "gelu", 20, lambda x: _opened(x, _ndtr(x)), _gelu_slope)
-# SciPy works one number at a time. In float32, a fit is as good and several times faster.
-_fitted_gelu = _logistic_gelu("gelu", NORMAL_LOGIT, 8)
-_tanh_gelu = _logistic_gelu("tanh_gelu", TANH_LOGIT, 6)
+_gelu_slope = primitive(
+    "gelu_slope", _gelu_slope_forward, _gelu_slope_rule, cost=10, elementwise=True
+)
+_gelu = _activation("gelu", "gelu", 10, _gelu_value, _gelu_slope)
 
 
 @implements()
@@ -242,7 +239,6 @@ def gelu(input: Operand, approximate: str = "none") -> Array:
     x, dtype = real(input, "gelu")
     if approximate == "tanh":
         return cast(_tanh_gelu(x), dtype)
-    if x.dtype == np.float32:
-        return cast(_fitted_gelu(x), dtype)
-    load_module("scipy.special")  # before the op, whose forward cannot give way
+    if x.dtype != np.float32:
+        load_module("scipy.special")  # before the op, whose forward cannot give way
     return cast(_gelu(x), dtype)

@@ -14,6 +14,7 @@ from agrad.nn.functional.dropouts import check_probability, draw_mask, dropped
 from agrad.nn.functional.formulas import Stash, cast, real
 from agrad.nn.functional.gating import gated_product, has_nan, pairings, without_unused
 from agrad.nn.functional.softmaxes import normalized_exp, shifted, softmax_rule
+from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.tiles import flop_cost
 from agrad.primitives.batching import aligned, stacked
 from agrad.primitives.op import Op, primitive
@@ -46,7 +47,7 @@ def _composed_weights(q: Array, k: Array, bias: Array, settings: _Settings) -> A
 @np.errstate(invalid="ignore", over="ignore")
 def _plain_weights(q: Any, k: Any, v: Any, bias: Any, settings: _Settings) -> tuple[Any, bool]:
     """The same in place, and whether any weight is NaN."""
-    weights = pairings(q * settings.scale, k)
+    weights = product(q * settings.scale, k.mT)
     if bias.ndim or bias:
         weights += bias
     hidden = _hidden(bias, weights.shape, settings.causal)
@@ -106,7 +107,7 @@ def _scores_rule(
 
 
 def _cost(q: Any, k: Any, v: Any) -> float:
-    matrices = math.prod(np.broadcast_shapes(q.shape[:-2], k.shape[:-2]))
+    matrices = max(math.prod(q.shape[:-2]), math.prod(k.shape[:-2]))
     arithmetic = 2 * (q.shape[-1] + v.shape[-1]) * flop_cost(q.dtype)
     return float(matrices * q.shape[-2] * k.shape[-2] * (2 * costs.ELEMENT + arithmetic))
 
@@ -216,6 +217,8 @@ def _scores_shape(q: Array, k: Array, v: Array) -> tuple[int, ...]:
             "attention needs shapes (..., queries, width), (..., keys, width) and (..., keys, any),"
             f" not {q.shape}, {k.shape} and {v.shape}."
         )
+    if q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
+        return (*q.shape[:-1], k.shape[-2])
     try:
         leading = np.broadcast_shapes(q.shape[:-2], k.shape[:-2])
         np.broadcast_shapes(leading, v.shape[:-2])

@@ -12,6 +12,7 @@ from agrad.graph import costs
 from agrad.nn.functional.formulas import cast, real
 from agrad.nn.functional.gating import gated, without_unused
 from agrad.primitives.batching import along
+from agrad.primitives.layout import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand
 from agrad.primitives.publishing import implements
@@ -23,9 +24,7 @@ _PASSES = 4
 def shifted(x: Any, top: Any) -> Any:
     """`x - top`, for each row's largest entry. Entries of plus infinity take all the weight."""
     out = x - top
-    if (unbounded := top == np.inf).any():
-        return np.where(unbounded & (x == top), 0, out)
-    return out
+    return np.where((top == np.inf) & (x == top), 0, out) if (top == np.inf).any() else out
 
 
 def _kernels(axis: Any, x: Array, *others: Array) -> ModuleType | None:
@@ -47,6 +46,11 @@ def softmax_rule(g: Array, out: Array, axis: Any) -> Array:
     if fused := _kernels(axis, g, out):
         fused.gradient_in_place(part := g.copy(), out)
         return part
+    if all_plain(g, out):
+        part = g * out
+        if np.isfinite(sums := part.sum(axis, keepdims=True)).all():
+            part -= out * sums
+            return part
     part = gated(g, out)
     return without_unused(part - gated(part.sum(axis, keepdims=True), out), g, axis)
 
