@@ -25,6 +25,7 @@ from agrad.errors import DebugWarning as DebugWarning
 from agrad.errors import GradientOrderWarning as GradientOrderWarning
 from agrad.errors import GradientShapeError as GradientShapeError
 from agrad.errors import GraphFreedError as GraphFreedError
+from agrad.errors import JitWarning as JitWarning
 from agrad.errors import NotDifferentiableError as NotDifferentiableError
 from agrad.errors import StaleGradientWarning as StaleGradientWarning
 from agrad.errors import StaleGraphError as StaleGraphError

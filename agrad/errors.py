@@ -56,6 +56,12 @@ class GradientOrderWarning(UserWarning):
     __module__ = "agrad"
 
 
+class JitWarning(UserWarning):
+    """A function under `ag.func.jit` gives the right results, but no sooner."""
+
+    __module__ = "agrad"
+
+
 class DebugWarning(UserWarning):
     """A finding of debug mode."""
 
@@ -72,6 +78,12 @@ def user_frame(frame: FrameType) -> FrameType:
     while frame.f_back is not None and is_library_file(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
+
+
+def user_line() -> tuple[str, int]:
+    """The file and line of the user's code that is running."""
+    frame = user_frame(sys._getframe())
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -11,7 +11,7 @@ from tests.support import run_script
 
 OWN = """
     DebugWarning Function FunctionContext GradientOrderWarning GradientShapeError GraphFreedError
-    NotDifferentiableError StaleGradientWarning StaleGraphError StaleViewWarning
+    JitWarning NotDifferentiableError StaleGradientWarning StaleGraphError StaleViewWarning
     Tensor backward backward_sync
     checkpoint compute configure debug draw enable_grad grad grad_sync is_grad_enabled load no_grad
     open_calls profile queue_callback save take_grads tensor to_thread warm_up
@@ -19,7 +19,8 @@ OWN = """
 MODULES = {
     "distributed": "remote sum_over",
     "func": """
-        batched functional_call grad hessian hvp jacfwd jacobian jacrev jvp value_and_grad vjp vmap
+        batched functional_call grad hessian hvp jacfwd jacobian jacrev jit jvp
+        value_and_grad vjp vmap
     """,
     "optim": "Adam AdamW Optimizer RMSprop SGD clip_grad_norm_ lr_scheduler swa_utils",
     "optim.lr_scheduler": "CosineAnnealingLR LRScheduler LambdaLR LinearLR SequentialLR StepLR",

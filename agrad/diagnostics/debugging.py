@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import sys
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -22,7 +21,7 @@ from agrad.engine.commit.transaction import Transaction
 from agrad.engine.drivers import blocking
 from agrad.engine.drivers.requests import Await, UserCode
 from agrad.engine.drivers.work import Work
-from agrad.errors import DebugWarning, user_frame
+from agrad.errors import DebugWarning, user_line
 from agrad.graph.node import Bundle, Node
 from agrad.graph.patches import Patched
 from agrad.graph.value import plain
@@ -37,6 +36,8 @@ class Debugger(Watcher):
         reports: The text of each finding so far. Each is also a `DebugWarning`.
     """
 
+    checks_replays = True
+
     def __init__(self, slow: float, stalled: float) -> None:
         self.reports: list[str] = []
         self._slow, self._stalled = slow, stalled
@@ -45,13 +46,13 @@ class Debugger(Watcher):
         self._watchdog = Watchdog(min(slow, stalled, 0.2) / 4, stalled, self._report_stall)
 
     def recorded(self, node: Node) -> None:
-        node.ensure_extras().origin = _user_line()
+        node.ensure_extras().origin = user_line()
 
     def opened(self, work: Work) -> None:
         self._watchdog.watch(work)
 
     def blocked_loop(self, call: Call) -> None:
-        place = _user_line()
+        place = user_line()
         self._report(
             call,
             "blocked",
@@ -93,7 +94,10 @@ class Debugger(Watcher):
             text += f". Its forward ran at {quote(*origin)}."
         else:
             text += ". To see the line of its forward, run that in debug mode too."
-        self._report(call, f"not finite in {node.op.name}", origin or _user_line(), text)
+        self._report(call, f"not finite in {node.op.name}", origin or user_line(), text)
+
+    def replay_differs(self, text: str, place: tuple[str, int]) -> None:
+        self._report(None, "replay", place, f"{text} See {quote(*place)}.")
 
     def _report_stall(self, stalled: list[Work]) -> None:
         """Runs on the watchdog's thread."""
@@ -111,7 +115,7 @@ class Debugger(Watcher):
         except DebugWarning:  # warnings are errors, and this thread has nobody to raise to
             logging.getLogger("agrad").error("%s", text)
 
-    def _report(self, work: Work, kind: str, place: tuple[str, int], text: str) -> None:
+    def _report(self, work: Work | None, kind: str, place: tuple[str, int], text: str) -> None:
         if (kind, *place) not in self._reported:  # once, and not on every step of a training loop
             self._reported.add((kind, *place))
             self.reports.append(text)
@@ -133,11 +137,6 @@ def debug(*, slow: float = 0.05, stalled: float = 2.0) -> Debugger:
     if not (slow > 0 and stalled > 0):
         raise ValueError(f"slow and stalled are seconds, above 0, but got {slow} and {stalled}.")
     return Debugger(slow, stalled)
-
-
-def _user_line() -> tuple[str, int]:
-    frame = user_frame(sys._getframe())
-    return frame.f_code.co_filename, frame.f_lineno
 
 
 def _stuck_code(stalled: list[Work]) -> tuple[str, int]:

@@ -43,6 +43,11 @@ class Span:
 class Instrument:
     """Override what you want to see, and add the instance to the task's `Mode.instruments`."""
 
+    checks_replays = False  # `jit` then runs its function, to compare that with its program
+
+    def replay_differs(self, text: str, place: tuple[str, int]) -> None:
+        """A `jit` function no longer does what was recorded."""
+
     def recorded(self, node: Node) -> None:
         """A forward op made a node."""
 

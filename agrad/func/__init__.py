@@ -3,6 +3,7 @@
 from agrad.func.batching.mapping import vmap
 from agrad.func.batching.merging import batched
 from agrad.func.jacobians import hessian, jacfwd, jacobian, jacrev
+from agrad.func.jitting.jit import jit
 from agrad.func.modules import functional_call
 from agrad.func.transforms import grad, hvp, jvp, value_and_grad, vjp
 from agrad.released import forward_released_modules
@@ -16,6 +17,7 @@ __all__ = [
     "jacfwd",
     "jacobian",
     "jacrev",
+    "jit",
     "jvp",
     "value_and_grad",
     "vjp",

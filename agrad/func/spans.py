@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from agrad.engine.backward.visit import Procedure
 from agrad.graph import costs
@@ -20,7 +20,7 @@ class Span:
     """The nodes that lead to the outputs and depend on the inputs."""
 
     def __init__(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
-        self.nodes = _between(outputs, inputs)
+        self.nodes = [inner for node in _between(outputs, inputs) for inner in _unfolded(node)]
         sizes = [math.prod(node.shape) for node in self.nodes]
         self._largest, self._total = max(sizes, default=0), sum(sizes)
         # It may read values or keep what it is given, so it must get one true gradient at a time.
@@ -46,6 +46,11 @@ class Span:
         size = self.batch_size(passes)
         overhead = math.ceil(passes / size) * (costs.NODE if size == 1 else _BATCHED_NODE)
         return len(self.nodes) * overhead + passes * self._total * costs.ELEMENT
+
+
+def _unfolded(node: Node) -> Collection[Node]:
+    """A replay of a `jit` function costs what the nodes that it stands for do."""
+    return (node.op.inner_nodes if isinstance(node.op, Procedure) else None) or [node]
 
 
 def _between(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Node]:

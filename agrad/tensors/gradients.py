@@ -200,6 +200,7 @@ class Gradients(Value):
             return self._leaf
 
     def _recorded_node(self, action: str) -> Node:
+        unrepeatable("registers a hook or retains a gradient")
         if self._node is None:
             raise RuntimeError(
                 f"cannot {action} a tensor that does not require grad. Create it, or what it is "

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from examples.benchmarks import layers, optimizers, rows, scientific
+from examples.benchmarks import layers, optimizers, replays, rows, scientific, training
 from examples.benchmarks.harness import Case, Entry, Target
 from examples.benchmarks.lora import agrad_step, torch_step
 from examples.benchmarks.measures import latency, memory, speed, stalls
@@ -79,6 +79,8 @@ CASES = {
             (Target("ms", (TORCH,), 0.7), Target("ms", (THREAD,), 0.25)),
         )
     ],
+    "jit": replays.CASES,
+    "compute": training.CASES,
     "vmap": VMAP,
     "jacobians": JACOBIANS,
     "mlp": [mlp(model, steps) for model, steps in MLPS.items()],

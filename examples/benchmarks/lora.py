@@ -3,6 +3,7 @@
 Memory is the process's peak less what it held after its imports: the weights, and the step.
 """
 
+import importlib
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -16,11 +17,12 @@ from examples.benchmarks.measures import on_uvloop, peak_megabytes
 MODEL, BLOCKS, WIDTH, RANK, SCALE = "distilbert/distilgpt2", 6, 768, 8, 2.0
 
 
-def agrad_step(tokens: int) -> Callable[[], Sample]:
+def agrad_model(tokens: int) -> tuple[Callable[[], Any], Any, Any]:
+    """The loss, the optimiser, and a parameter whose gradient is compared."""
     import agrad as ag
     from examples import gpt2
 
-    before, (ids, starts) = peak_megabytes(), inputs(tokens)
+    ids, starts = inputs(tokens)
     model = gpt2.from_pretrained(MODEL)
     adapters: Any = model.add_lora(RANK, SCALE * RANK)
     with ag.no_grad():
@@ -28,23 +30,30 @@ def agrad_step(tokens: int) -> Callable[[], Sample]:
             adapter.down.weight.assign(down)
             adapter.up.assign(up)
     optimizer = ag.optim.AdamW(adapters.parameters(), 1e-4)
+    return lambda: model.loss(ids), optimizer, adapters[0].down.weight
+
+
+def agrad_step(tokens: int) -> Callable[[], Sample]:
+    importlib.import_module("examples.gpt2")
+    before = peak_megabytes()
+    loss, optimizer, watched = agrad_model(tokens)
 
     async def step() -> NDArray[Any]:
-        await model.loss(ids).backward()
-        gradient = adapters[0].down.weight.grad.numpy()
+        await loss().backward()
+        gradient = watched.grad.numpy()
         optimizer.step()
         return gradient
 
     return measured(step, before)
 
 
-def torch_step(tokens: int) -> Callable[[], Sample]:
+def torch_model(tokens: int) -> tuple[Callable[[], Any], Any, Any]:
     import torch
     from transformers import GPT2LMHeadModel, logging
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    before, (ids, starts) = peak_megabytes(), inputs(tokens)
+    ids, starts = inputs(tokens)
     model = GPT2LMHeadModel.from_pretrained(MODEL).eval().requires_grad_(False)
     params, batch = [], torch.from_numpy(ids)
     for block, start in zip(model.transformer.h, starts, strict=True):
@@ -53,14 +62,22 @@ def torch_step(tokens: int) -> Callable[[], Sample]:
         block.attn.c_attn.register_forward_hook(
             lambda _, args, out, down=down, up=up: out + (args[0] @ down.T * SCALE) @ up.T
         )
-    optimizer = torch.optim.AdamW(params, 1e-4)
+
+    def loss() -> Any:
+        logits = model(batch[:, :-1], use_cache=False).logits
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch[0, 1:])
+
+    return loss, torch.optim.AdamW(params, 1e-4), params[0]
+
+
+def torch_step(tokens: int) -> Callable[[], Sample]:
+    importlib.import_module("transformers.models.gpt2.modeling_gpt2")
+    before = peak_megabytes()
+    loss, optimizer, watched = torch_model(tokens)
 
     async def step() -> NDArray[Any]:
-        logits = model(batch[:, :-1], use_cache=False).logits
-        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch[0, 1:])
-        del logits
-        loss.backward()
-        gradient = params[0].grad.numpy()
+        loss().backward()
+        gradient = watched.grad.numpy()
         optimizer.step()
         optimizer.zero_grad()
         return gradient

@@ -38,6 +38,31 @@ class Chain:
 
 
 @dataclass(frozen=True)
+class Solver:
+    """Runge-Kutta steps of the Lotka-Volterra equations for 8 populations, by the four rates."""
+
+    steps: int
+
+    def arrays(self) -> tuple[Arrays, Arrays]:
+        rates = [np.array([rate]) for rate in (1.1, 0.4, 0.1, 0.4)]
+        return rates, list(np.random.default_rng(0).uniform(2, 8, (2, 8)))
+
+    def loss(self, xp: Any, params: list[Any], data: list[Any]) -> Any:
+        (a, b, c, d), (x, y), h = params, data, 0.05
+
+        def slopes(x: Any, y: Any) -> tuple[Any, Any]:
+            return x * (a - b * y), y * (c * x - d)
+
+        for _ in range(self.steps):
+            x1, y1 = slopes(x, y)
+            x2, y2 = slopes(x + h / 2 * x1, y + h / 2 * y1)
+            x3, y3 = slopes(x + h / 2 * x2, y + h / 2 * y2)
+            x4, y4 = slopes(x + h * x3, y + h * y3)
+            x, y = x + h / 6 * (x1 + 2 * (x2 + x3) + x4), y + h / 6 * (y1 + 2 * (y2 + y3) + y4)
+        return xp.sum(x * y)
+
+
+@dataclass(frozen=True)
 class Network:
     """Dense float32 layers with biases, tanh between them, and a mean squared error."""
 

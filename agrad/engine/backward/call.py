@@ -14,7 +14,7 @@ from agrad import forks
 from agrad.engine.backward.contexts import RUNNING, Contexts
 from agrad.engine.backward.flow import Flow
 from agrad.engine.backward.plan import UNNEEDED, Plan
-from agrad.engine.backward.visit import Steps, Visit, run_large_sum, run_node, run_replay
+from agrad.engine.backward.visit import Spend, Steps, Visit, run_large_sum, run_node, run_replay
 from agrad.engine.commit import ledger
 from agrad.engine.commit.transaction import Transaction
 from agrad.engine.drivers.requests import Await, Kernel, Nested, Request, UserCode
@@ -57,8 +57,8 @@ class Call(Work):
     """
 
     __slots__ = (
-        "_flow", "_kernels", "_plan", "_request", "_resumable", "_seeds", "_used", "contexts",
-        "is_inner", "options", "path", "results", "transaction",
+        "_budget", "_flow", "_kernels", "_plan", "_request", "_resumable", "_seeds", "_used",
+        "contexts", "is_inner", "options", "path", "results", "transaction",
     )  # fmt: skip
 
     waiting: dict[Request, Visit]
@@ -101,7 +101,7 @@ class Call(Work):
         self._request: Request | None = None  # made, and not yet served
         self._resumable: deque[tuple[Visit, Any]] = deque()  # visits, each with its answer
         self._kernels = 0  # in the pool
-        self._used = 0.0  # of this slice's budget
+        self._used = self._budget = 0.0  # in this slice
 
     def start(self, host: Visit | None = None) -> None:
         """Enter the ledger, unless that is done."""
@@ -144,7 +144,7 @@ class Call(Work):
         return request
 
     def advance(self, budget: float) -> float:
-        self._used = 0.0
+        self._used, self._budget = 0.0, budget
         self.status.progress += 1
         try:
             self.contexts.for_rules.run(self._advance, budget)
@@ -289,6 +289,12 @@ class Call(Work):
             try:
                 need = visit.steps.send(answer)
             except StopIteration:
+                return
+            if isinstance(need, Spend):
+                self._used, answer = self._used + need.cost, None
+                if self._used < self._budget:
+                    continue
+                self._resumable.appendleft((visit, None))
                 return
             if isinstance(need, UserCode):
                 context = self.contexts.for_user_code(visit)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Generator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Generator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agrad.engine.backward.gradients import accept, guard_cut
 from agrad.engine.drivers.requests import Kernel, Nested, UserCode
@@ -22,8 +22,15 @@ if TYPE_CHECKING:
     from agrad.engine.backward.flow import Flow
     from agrad.engine.backward.replays import Replays
 
+
+class Spend(NamedTuple):
+    """Count light work that a visit has done itself. If that uses up the slice, it waits."""
+
+    cost: float
+
+
 # A generator that yields what it needs done, and is sent each answer.
-Steps = Generator[UserCode | Kernel | Nested, Any, Any]
+Steps = Generator[UserCode | Kernel | Nested | Spend, Any, Any]
 
 
 class Visit:
@@ -61,6 +68,12 @@ class Procedure(Rules):
     """The backward of a node that is more than rules on arrays: a `Function`, for one."""
 
     __slots__ = ()
+    frees_early = False  # it frees what was saved bit by bit, so nothing else may hold that
+
+    @property
+    def inner_nodes(self) -> Collection[Node] | None:
+        """The built-in nodes that it stands for, or None if it runs the user's code."""
+        return None
 
     def backward(
         self, visit: Visit, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
@@ -98,7 +111,11 @@ def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Ste
         if grad is None:
             parts = [None] * len(receivers)
         elif isinstance(node.op, Procedure):
-            parts = yield from node.op.backward(visit, node, grad, saved, receivers)
+            steps = node.op.backward(visit, node, grad, saved, receivers)
+            if node.op.frees_early:
+                flow.spent.append(node)
+                saved = None
+            parts = yield from steps
         else:
             parts = yield Kernel(node.cost, flow.apply_rules, node, grad, saved, receivers)
         if grad is not None:

@@ -1,0 +1,71 @@
+"""A call's signature: all about its arguments that a recording depends on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from agrad.func import trees
+from agrad.func.jitting.program import describe
+from agrad.graph.scalars import as_buffer, is_scalar
+from agrad.graph.value import Value, wrap
+from agrad.primitives.strides import copy_with_gaps
+
+
+def is_input(item: Any) -> bool:
+    """NumPy's integers are compared by value, as Python's are: they tend to be sizes or indices."""
+    if type(item) is np.ndarray:
+        return item.dtype.kind in "biufc"
+    return isinstance(item, Value | np.inexact)
+
+
+class Arguments:
+    """The arguments of one call.
+
+    Attributes:
+        signature: Equal for calls that run the same ops.
+        tensors: For each array or tensor among the arguments, in order.
+        others: The arguments that are compared instead.
+    """
+
+    __slots__ = ("others", "signature", "tensors")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], grad_mode: bool) -> None:
+        self.tensors: list[Value] = []
+        self.others: list[Any] = []
+        self.signature = (grad_mode, self._key(args), self._key(kwargs) if kwargs else None)
+
+    def _key(self, item: Any) -> Any:
+        if isinstance(item, Value):
+            self.tensors.append(item)
+            return describe(item), item._array.ndim or is_scalar(item)
+        if isinstance(item, list | tuple):
+            return type(item), *map(self._key, item)
+        if isinstance(item, dict):
+            return type(item), *[(key, self._key(x)) for key, x in item.items()]
+        if is_input(item):
+            # A copy, since its owner may write to it before backward reads it.
+            tensor = (
+                as_buffer(wrap(copy_with_gaps(item))) if type(item) is np.ndarray else wrap(item)
+            )
+            return self._key(tensor)
+        self.others.append(item)
+        if isinstance(item, float | complex):
+            return type(item), repr(item)  # -0.0 is not 0.0, and NaN is NaN
+        if isinstance(item, slice):
+            return slice, item.start, item.stop, item.step
+        return type(item), item
+
+
+def refuse_unhashable(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    for path, item in [*trees.items(args, "args"), *trees.items(kwargs, "kwargs")]:
+        if not (is_input(item) or isinstance(item, slice)):
+            try:
+                hash(item)
+            except TypeError:
+                raise TypeError(
+                    f"{name} can neither trace nor compare {path}, a {type(item).__name__}. Pass "
+                    "arrays of numbers and tensors, in dicts, lists and tuples; make anything else "
+                    "hashable, as a frozenset or a frozen dataclass is, or close over it."
+                ) from None

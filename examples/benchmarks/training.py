@@ -1,0 +1,125 @@
+"""Eight tasks train one network: under `ag.compute`, on the loop, and with PyTorch in a thread.
+
+A *hold* is the CPU time of the loop's own thread between two of a spinning task's turns. It is
+measured in a run of its own, since a task that spins takes a core away from the work.
+"""
+
+import asyncio
+import functools
+import gc
+import importlib
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import numpy as np
+
+from examples.benchmarks import lora
+from examples.benchmarks.harness import Case, Entry, Sample, Target
+from examples.benchmarks.measures import on_uvloop
+
+_TASKS = 8
+_BEAT_SECONDS = 0.001
+ON_LOOP, THREAD = "on the loop", "PyTorch in a thread"
+
+
+def _mlp(nn: Any) -> Any:
+    layers = [nn.Linear(64, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)]
+    return nn.Sequential(*layers)
+
+
+def _cnn(nn: Any) -> Any:
+    blocks = [
+        layer
+        for channels in [(1, 16), (16, 32)]
+        for layer in (nn.Conv2d(*channels, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2))
+    ]
+    return nn.Sequential(*blocks, nn.Flatten(), nn.Linear(32 * 7 * 7, 10))
+
+
+_NETWORKS = {"mlp": (_mlp, (64, 64)), "cnn": (_cnn, (32, 1, 28, 28))}
+
+
+def _classifier(library: str, name: str) -> tuple[Callable[[], Any], Any, Any]:
+    """The loss, the optimiser and the first parameter. Both libraries start from equal weights."""
+    lib, (build, shape) = importlib.import_module(library), _NETWORKS[name]
+    model, rng = build(lib.nn), np.random.default_rng(0)
+    model.load_state_dict(
+        {
+            key: lib.tensor(rng.standard_normal(tuple(value.shape), np.float32) / 30)
+            for key, value in model.state_dict().items()
+        }
+    )
+    x, y = lib.tensor(rng.random(shape, np.float32)), lib.tensor(rng.integers(10, size=shape[0]))
+    optimizer = lib.optim.Adam(model.parameters(), 1e-4)
+    return lambda: lib.nn.functional.cross_entropy(model(x), y), optimizer, next(model.parameters())
+
+
+def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
+    library = "torch" if how == THREAD else "agrad"
+    if name == "lora":
+        loss, optimizer, watched = (lora.torch_model if how == THREAD else lora.agrad_model)(32)
+    else:
+        loss, optimizer, watched = _classifier(library, name)
+    lib, lock = importlib.import_module(library), threading.Lock()
+    grad = lib.autograd.grad if how == THREAD else lib.grad_sync
+    gradient = np.array(grad(loss(), [watched])[0])
+
+    def plain_step() -> None:
+        loss().backward_sync(max_staleness=10**6)
+        optimizer.step()
+
+    def torch_step() -> None:
+        with lock:  # PyTorch refuses a backward through weights that another thread has updated
+            loss().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    async def on_loop() -> None:
+        await loss().backward(max_staleness=10**6)
+        optimizer.step()
+
+    step: Callable[[], Awaitable[None]] = on_loop
+    if how != ON_LOOP:
+        step = functools.partial(
+            *((asyncio.to_thread, torch_step) if how == THREAD else (lib.compute, plain_step))
+        )
+    gc.freeze()  # else a full collection walks every imported module, on the loop
+
+    async def learn() -> None:
+        for _ in range(steps):
+            await step()
+
+    async def intervals(clock: Callable[[], float], pause: float) -> list[float]:
+        """Between the turns of a task that pauses so long, while the others train."""
+        work, times = asyncio.gather(*(learn() for _ in range(_TASKS))), [clock()]
+        while not work.done():
+            await asyncio.sleep(pause)
+            times.append(clock())
+        await work
+        return list((np.diff(times) - pause) * 1e3)
+
+    async def sample() -> Sample:
+        start = time.perf_counter()
+        late = await intervals(time.perf_counter, _BEAT_SECONDS)
+        each = (time.perf_counter() - start) / (steps * _TASKS)
+        figures = {"ms": each * 1e3, "ms late, 99%": float(np.percentile(late, 99))}
+        if how != THREAD:
+            figures["ms held"] = max(await intervals(time.thread_time, 0))
+        return Sample(figures, gradient)
+
+    return on_uvloop(sample)
+
+
+def _case(title: str, name: str, steps: int, rounds: int) -> Case:
+    entries = {how: Entry(train, (how, name, steps)) for how in ("agrad", ON_LOOP, THREAD)}
+    targets = (Target("ms", (ON_LOOP,), 1.15), Target("ms late, 99%", (THREAD,), 1.0))
+    return Case(f"compute: 8 tasks train {title}", entries, targets, rounds)
+
+
+CASES = [
+    _case("the digits MLP", "mlp", 15, 7),
+    _case("a small CNN", "cnn", 4, 7),
+    _case("distilgpt2 with LoRA", "lora", 1, 3),
+]
