@@ -89,11 +89,11 @@ class Backward(Procedure):
         self._input_of: dict[Node, int] = {}  # for the stubs at which the copied graph ends
         copies = self._copy_graph(recorder, inputs, [*filter(None, outputs)])
         ends = [output and copies[output] for output in outputs]
-        roots = {root: index for index, root in enumerate(dict.fromkeys(filter(None, ends)))}
-        # For each result: which output of the node it is, if it has a gradient.
-        self._outputs = [None if end is None else roots[end] for end in ends]
-        # An identity in front of an input that is returned as it is makes that a use too.
-        self._roots = [_identity(root) if root in self._input_of else root for root in roots]
+        self._roots = [x for x in dict.fromkeys(filter(None, ends)) if x not in self._input_of]
+        # For each result with a gradient: its node, by place among the outputs and then the inputs.
+        places = {root: index for index, root in enumerate(self._roots)}
+        places |= {stub: len(self._roots) + index for stub, index in self._input_of.items()}
+        self._outputs = [None if end is None else places[end] for end in ends]
         self._is_leaf = {
             stub: type(node) is Version for node, stub in copies.items() if stub in self._input_of
         }
@@ -142,8 +142,10 @@ class Backward(Procedure):
 
     def record(self, inputs: Sequence[Node | None], memory: list[Any]) -> list[Node | None]:
         """Make the node of one replay. Returns the node of each result."""
-        if not self._roots:
-            return [None] * len(self._outputs)
+        nodes = [*self._output_nodes(inputs, memory), *inputs] if self._roots else inputs
+        return [None if place is None else nodes[place] for place in self._outputs]
+
+    def _output_nodes(self, inputs: Sequence[Node | None], memory: list[Any]) -> list[Node]:
         if self._plan is None:
             self._lay_out()
         parents: list[Any] = [inputs[edge.input] for edge in self._edges]
@@ -161,7 +163,7 @@ class Backward(Procedure):
         node.extras = Extras()
         for instrument in MODE.get().instruments:
             instrument.recorded(node)
-        return [None if index is None else outputs[index] for index in self._outputs]
+        return outputs
 
     def _lay_out(self) -> None:
         """Plan the recorded graph, and find the node's edges. See Note [Edges of a replay]."""

@@ -21,6 +21,7 @@ from agrad.errors import user_frame
 from agrad.func.jitting.outside import Outside
 from agrad.func.jitting.steps import Builder, ErrorState, Line, Slot
 from agrad.graph import costs
+from agrad.graph.batched import Batched
 from agrad.graph.interpreter import Interpreter, RunRules, interpreting
 from agrad.graph.kernels import run_kernel
 from agrad.graph.node import Bundle, Node, Rules
@@ -76,7 +77,9 @@ class Recorder(Interpreter):
         return self._slots[id(array)][1]
 
     def array_of(self, tensor: Value) -> Any:
-        array = tensor._array
+        array: Any = tensor._array
+        if type(array) is Batched:  # a `vmap` inside gives us ops on the stack of all its examples
+            return array
         if not self._recording or (self.follows(array) and not self.outside.is_state(tensor)):
             return array
         # A view, since another tensor may share the array today and not tomorrow.

@@ -84,5 +84,4 @@ def test_the_random_programs_of_views_and_writes_keep_their_bits(first):
         with warnings.catch_warnings(action="ignore", category=ag.StaleViewWarning):
             fast = jit(plain)
             fast(*leaves([program.x * -0.5]))
-            # A checkpoint inside is transparent to jit, and adds up its gradients as a plain run.
             assert bits(fast, [program.x]) == bits(plain, [program.x]), program.source

@@ -73,7 +73,7 @@ def own_buffer(wrap, w, u):
 
 def rows_of_a_large_array(wrap, w, u):
     rows = wrap(lambda z: sum(np.sum(z[i] * z[i + 1]) for i in range(5)))
-    return rows(np.tile(w, (9, 9))) + rows(np.tile(u, (9, 9)))
+    return rows(np.tile(w, (9, 9))) + rows(np.tile(u * w, (9, 9)))
 
 
 def slope_inside(wrap, w, u):
@@ -272,7 +272,9 @@ async def test_a_long_replay_is_sliced_and_a_heavy_one_pooled():
     heavy(), light()
     with ag.profile() as profile:
         await ag.compute(lambda: heavy().backward_sync())
-    assert [(e.name, e.pooled) for e in profile.events] == [("jit(<lambda>)", True)] * 2
+    assert {(e.call, e.name, e.pooled) for e in profile.events} == {
+        (n, "jit(<lambda>)", True) for n in (0, 1)
+    }
 
     for work in (ag.compute(light), light().backward()):
         task, turns = asyncio.ensure_future(work), 0
