@@ -34,7 +34,7 @@ for f in (special.expit, special.ndtr, special.rgamma, special.j1):
     ],
 )
 def test_scipys_functions_that_never_dispatch_refuse_a_recorded_tensor(call):
-    with pytest.raises(ag.NotDifferentiableError, match=r"ag\.special"):
+    with pytest.raises(ag.NotDifferentiableError, match=r"Use agrad\.scipy\.special"):
         call(ag.tensor([1.0, 2.0], requires_grad=True))
 
 
