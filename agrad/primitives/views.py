@@ -104,4 +104,6 @@ def _let_go_of_base(row: Any, base: Any) -> Any:
     """A small slice gets memory of its own, so that the next write need not copy its base."""
     if row.size * _ROWS > base.size or not base.flags.owndata:
         return row
+    if MODE.get().runner is None:  # no BLAS, so no need of the fence
+        return copy_with_gaps(row)
     return run_kernel("getitem", row.size * costs.ELEMENT, copy_with_gaps, row)

@@ -24,7 +24,8 @@ def writable_root(tensor: Value) -> tuple[Value, list[View]]:
     if type(mark := getattr(tensor, "_view", None)) is View:
         with GRAPH_LOCK:
             path = path_to(tensor)  # none, if another thread has made it a root meanwhile
-            path = path and _shortened(path)
+            if len(path) > 1 or (path and _alone_holds_base(path[0])):
+                path = _shortened(path)
             root = path[0].base if path else tensor
         mark = getattr(root, "_view", None)
     if type(mark) is ReadOnly:
