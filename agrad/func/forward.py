@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agrad.errors import NotDifferentiableError
-from agrad.func.levels import Level, Steps, pull
+from agrad.func.levels import Level, Passes, pull
 from agrad.func.spans import Span
 from agrad.graph.value import wrap
 from agrad.primitives.constant_op import ConstantOp
@@ -29,7 +29,7 @@ class Transposed(NamedTuple):
     grads: list[Tensor]
     span: Span
 
-    def push(self, tangents: Sequence[Tensor], record: bool) -> Steps[list[Tensor]]:
+    def push(self, tangents: Sequence[Tensor], record: bool) -> Passes[list[Tensor]]:
         """The tangent of each output."""
         pushed = yield from pull(self.grads, tangents, self.seeds, record)
         if self.span.has_user_code:  # nothing else can break it
@@ -40,7 +40,7 @@ class Transposed(NamedTuple):
         return pushed
 
 
-def transposed(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Steps[Transposed]:
+def transposed(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Passes[Transposed]:
     # Any seed gives the same result, unless a gradient on the way is exactly zero: that would hide
     # an infinite derivative (Note [Zero gradients]). Zeros would, and ones can cancel.
     random = np.random.default_rng(0)

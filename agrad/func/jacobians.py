@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from agrad.func import trees
-from agrad.func.levels import Steps, must_record
+from agrad.func.levels import Passes, must_record
 from agrad.func.matrices import Method, by_columns, by_rows, by_the_cheaper
 from agrad.func.runs import Argnums, Run, transform_of
 from agrad.func.signatures import (
@@ -80,8 +80,8 @@ def hessian(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> An
     return transform_of(hessian, fun, argnums, has_aux, finish, runs=first)
 
 
-def _finishing(method: Method) -> Callable[[Run], Steps[Any]]:
-    def finish(run: Run) -> Steps[Any]:
+def _finishing(method: Method) -> Callable[[Run], Passes[Any]]:
+    def finish(run: Run) -> Passes[Any]:
         recorded = must_record(run.outputs)
         blocks = yield from method(run.outputs, run.inputs, recorded)
         rows = [run.like_inputs(row, recorded, run.given_tensors) for row in blocks]

@@ -23,7 +23,7 @@ from agrad.graph.interpreter import Interpreter, interpreting, is_tracing
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node, Rules
 from agrad.graph.value import alias, array_of, as_value, wrap
-from agrad.modes import is_grad_enabled
+from agrad.modes import MODE, is_grad_enabled
 from agrad.primitives.subclasses import refuse_own_arithmetic
 from agrad.tensors.core import Tensor
 
@@ -35,12 +35,13 @@ _ARGUMENT = Rules("argument", (lambda grad, saved: grad,))
 class Entrance(Node):
     """Where one array enters a level. It is no leaf, so the function may assign into it."""
 
-    __slots__ = ("linked", "running")
+    __slots__ = ("interpreter", "linked", "running")
 
     def __init__(self, source: Tensor) -> None:
         node, data = source._node, array_of(source)
         parent = node or Version(Leaf(data))  # every path of a graph has to end in a leaf
         super().__init__(_ARGUMENT, (parent,), (), data.shape, data.dtype, costs.NODE)
+        self.interpreter = MODE.get().interpreter
         self.linked = node is not None
         self.running = True
 
@@ -138,12 +139,12 @@ class _Request(NamedTuple):
 
 
 # A transform is written once, as a generator of the calls that it needs. Either driver runs it.
-Steps: TypeAlias = Generator[_Request, tuple[Any, ...], T]
+Passes: TypeAlias = Generator[_Request, tuple[Any, ...], T]
 
 
 def pull(
     outputs: Sequence[Tensor], seeds: Sequence[Any], inputs: Sequence[Tensor], record: bool
-) -> Steps[list[Tensor]]:
+) -> Passes[list[Tensor]]:
     """The gradient of each input, which is zero if the outputs do not depend on it."""
     roots = [pair for pair in zip(outputs, seeds, strict=True) if pair[0].requires_grad]
     grads: Sequence[Tensor | None] = [None] * len(inputs)
@@ -155,7 +156,7 @@ def pull(
     ]
 
 
-def under(interpreter: Interpreter, steps: Steps[T]) -> Steps[T]:
+def under(interpreter: Interpreter, steps: Passes[T]) -> Passes[T]:
     """`steps`, with its calls made under an interpreter."""
     answer: Any = None
     while True:
@@ -167,7 +168,7 @@ def under(interpreter: Interpreter, steps: Steps[T]) -> Steps[T]:
         answer = yield request._replace(interpreter=interpreter)
 
 
-def drive_sync(steps: Steps[T]) -> T:
+def drive_sync(steps: Passes[T]) -> T:
     answer: Any = None
     while True:
         try:
@@ -178,7 +179,7 @@ def drive_sync(steps: Steps[T]) -> T:
         answer = _answer(request)
 
 
-async def drive(steps: Steps[T]) -> T:
+async def drive(steps: Passes[T]) -> T:
     answer: Any = None
     while True:
         try:

@@ -12,7 +12,7 @@ from agrad.errors import NotDifferentiableError
 from agrad.func.batching.interpreter import Batching
 from agrad.func.batching.mapping import enter, leave
 from agrad.func.forward import ROUNDINGS, Transposed, transposed
-from agrad.func.levels import Steps, pull, under
+from agrad.func.levels import Passes, pull, under
 from agrad.func.spans import Span
 from agrad.graph.value import wrap
 from agrad.modes import MODE
@@ -21,18 +21,18 @@ from agrad.tensors.core import Tensor
 
 # For each output, its derivative by each input, of shape `output.shape + input.shape`.
 Blocks: TypeAlias = list[list[Tensor]]
-Method: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor], bool], Steps[Blocks]]
+Method: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor], bool], Passes[Blocks]]
 
 
 def by_the_cheaper(
     outputs: Sequence[Tensor], inputs: Sequence[Tensor], record: bool
-) -> Steps[Blocks]:
+) -> Passes[Blocks]:
     rows, columns = _real_numbers(outputs), _real_numbers(inputs)
     forward = rows > columns and Span(outputs, inputs).favours_forward(rows, columns)
     return (by_columns if forward else by_rows)(outputs, inputs, record)
 
 
-def by_rows(outputs: Sequence[Tensor], inputs: Sequence[Tensor], record: bool) -> Steps[Blocks]:
+def by_rows(outputs: Sequence[Tensor], inputs: Sequence[Tensor], record: bool) -> Passes[Blocks]:
     """Reverse mode: a pass for each element of the outputs."""
     blocks = []
     for y in outputs:
@@ -51,7 +51,7 @@ def by_rows(outputs: Sequence[Tensor], inputs: Sequence[Tensor], record: bool) -
     return blocks
 
 
-def by_columns(outputs: Sequence[Tensor], inputs: Sequence[Tensor], record: bool) -> Steps[Blocks]:
+def by_columns(outputs: Sequence[Tensor], inputs: Sequence[Tensor], record: bool) -> Passes[Blocks]:
     """Forward mode: a pass for each element of the inputs."""
     blocks: Blocks = [[] for _ in outputs]
     backward = yield from transposed(outputs, inputs)
@@ -74,17 +74,17 @@ def by_columns(outputs: Sequence[Tensor], inputs: Sequence[Tensor], record: bool
 
 def _pull_one(
     output: Tensor, inputs: Sequence[Tensor], record: bool, seed: Tensor
-) -> Steps[list[Tensor]]:
+) -> Passes[list[Tensor]]:
     return pull([output], [seed], inputs, record)
 
 
-def _push_one(backward: Transposed, record: bool, tangent: Tensor) -> Steps[list[Tensor]]:
+def _push_one(backward: Transposed, record: bool, tangent: Tensor) -> Passes[list[Tensor]]:
     return backward.push([tangent], record)
 
 
 def _along_each_element(
-    one_pass: Callable[[Tensor], Steps[list[Tensor]]], like: Tensor, unit: complex, size: int
-) -> Steps[list[Any]]:
+    one_pass: Callable[[Tensor], Passes[list[Tensor]]], like: Tensor, unit: complex, size: int
+) -> Passes[list[Any]]:
     """The stacked results of a pass from each seed that is 0 but for one `unit`, `size` at once."""
     batches: list[list[Any]] = []
     for start in range(0, like.size, size):

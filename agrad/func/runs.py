@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from agrad.func import trees
-from agrad.func.levels import Level, Steps, drive, drive_sync, must_record, release, snapshot
+from agrad.func.levels import Level, Passes, drive, drive_sync, must_record, release, snapshot
 from agrad.func.wrappers import check_function, is_async, named, transformed
 from agrad.graph.value import as_value
 from agrad.modes import enable_grad
@@ -47,7 +47,7 @@ class Run:
         self._kwargs = kwargs
 
     def through(
-        self, name: str, fun: Callable[..., Any], finish: Callable[[Run], Steps[Any]]
+        self, name: str, fun: Callable[..., Any], finish: Callable[[Run], Passes[Any]]
     ) -> Any:
         """Call `fun`, then `finish`. If `fun` returns an awaitable, so does this."""
         if is_async(fun):
@@ -67,7 +67,7 @@ class Run:
         return drive_sync(finish(self))
 
     async def _later(
-        self, start: Callable[[], Awaitable[Any]], finish: Callable[[Run], Steps[Any]]
+        self, start: Callable[[], Awaitable[Any]], finish: Callable[[Run], Passes[Any]]
     ) -> Any:
         self.is_async = True
         try:
@@ -126,7 +126,7 @@ def transform_of(
     fun: Callable[..., Any],
     argnums: Argnums,
     has_aux: bool,
-    finish: Callable[[Run], Steps[Any]],
+    finish: Callable[[Run], Passes[Any]],
     runs: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """What `transform(fun, argnums, has_aux)` returns. It calls `runs`, if given, for `fun`."""

@@ -8,7 +8,7 @@ from typing import Any, overload
 from agrad.errors import GradientShapeError
 from agrad.func import trees
 from agrad.func.forward import transposed
-from agrad.func.levels import Steps, directions, drive, drive_sync, must_record, pull, release
+from agrad.func.levels import Passes, directions, drive, drive_sync, must_record, pull, release
 from agrad.func.runs import Argnums, Run, checked_argnums, transform_of
 from agrad.func.signatures import (
     AnyFunction,
@@ -41,7 +41,7 @@ def grad(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFu
     array([2., 4.])
     """
 
-    def finish(run: Run) -> Steps[Any]:
+    def finish(run: Run) -> Passes[Any]:
         _, gradient = yield from _value_and_gradient(run)
         return run.with_aux(gradient)
 
@@ -65,7 +65,7 @@ def value_and_grad(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False
     (np.float64(9.0), np.float64(6.0))
     """
 
-    def finish(run: Run) -> Steps[Any]:
+    def finish(run: Run) -> Passes[Any]:
         value, gradient = yield from _value_and_gradient(run)
         return run.with_aux(value), gradient
 
@@ -104,7 +104,7 @@ def hvp(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFun
         run = Run(args, kwargs, numbers, has_aux)
         seeds = directions(vector, "vector", run.input_tree, run.inputs)
 
-        def finish(run: Run) -> Steps[Any]:
+        def finish(run: Run) -> Passes[Any]:
             return run.with_aux((yield from _pull_back(run, seeds, vector)))
 
         return run.through("hvp", gradient, finish)
@@ -134,8 +134,8 @@ def vjp(fun: AnyFunction, *primals: Any, has_aux: bool = False) -> Any:
     if not primals:
         raise TypeError("vjp needs the arguments of the function too, as in vjp(f, x).")
 
-    def finish(run: Run) -> Steps[Any]:
-        def steps(cotangent: Any) -> Steps[Any]:
+    def finish(run: Run) -> Passes[Any]:
+        def steps(cotangent: Any) -> Passes[Any]:
             seeds = directions(cotangent, "cotangent", run.output_tree, run.outputs)
             return _pull_back(run, seeds, cotangent)
 
@@ -185,7 +185,7 @@ def jvp(
     seeds = directions(tangents, "tangents", run.input_tree, run.inputs)
     as_tensors = run.given_tensors or _holds_tensor(tangents)
 
-    def finish(run: Run) -> Steps[Any]:
+    def finish(run: Run) -> Passes[Any]:
         value_recorded = must_record(run.outputs)
         recorded = value_recorded or must_record(seeds)
         backward = yield from transposed(run.outputs, run.inputs)
@@ -198,7 +198,7 @@ def jvp(
     return run.through("jvp", fun, finish)
 
 
-def _value_and_gradient(run: Run) -> Steps[tuple[Any, Any]]:
+def _value_and_gradient(run: Run) -> Passes[tuple[Any, Any]]:
     output = run.output_tree
     if not isinstance(output, Tensor):
         raise TypeError(
@@ -221,7 +221,7 @@ def _value_and_gradient(run: Run) -> Steps[tuple[Any, Any]]:
     return release(output, recorded, as_tensors), run.like_inputs(grads, recorded, as_tensors)
 
 
-def _pull_back(run: Run, seeds: Sequence[Tensor], given: Any) -> Steps[Any]:
+def _pull_back(run: Run, seeds: Sequence[Tensor], given: Any) -> Passes[Any]:
     recorded = must_record([*run.outputs, *seeds])
     grads = yield from pull(run.outputs, seeds, run.inputs, recorded)
     return run.like_inputs(grads, recorded, run.given_tensors or _holds_tensor(given))

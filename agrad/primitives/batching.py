@@ -37,7 +37,7 @@ _ARRAYS = (Batched, np.ndarray, Value, np.generic)
 
 def holds_batched(x: Any) -> bool:
     """Whether an argument, or anything in it, differs between examples."""
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         return any(map(holds_batched, x))
     return type(x) is Batched
 
@@ -80,7 +80,7 @@ def elementwise(op: Op, size: int, *args: Any) -> Any:
     for x in args:
         if isinstance(x, _ARRAYS):
             ndim = max(ndim, x.ndim)  # type: ignore[union-attr]
-        elif isinstance(x, list | tuple):
+        elif isinstance(x, (list, tuple)):
             return NotImplemented
     return op(*[aligned(x, ndim) for x in args])
 

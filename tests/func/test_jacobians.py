@@ -1,5 +1,6 @@
 """The two ways to a Jacobian, the choice between them, and their batches."""
 
+import asyncio
 import tracemalloc
 
 import numpy as np
@@ -124,3 +125,26 @@ def test_only_columns_need_a_backward_that_can_be_differentiated():
     assert_allclose(jacobian(Spread.apply)(1.0), np.ones(300))
     with pytest.raises(ag.NotDifferentiableError):
         jacfwd(Spread.apply)(1.0)
+
+
+@METHODS
+def test_a_checkpoint_is_replayed_for_a_whole_batch(method, passes):
+    assert_allclose(method(lambda x: ag.checkpoint(chained, x))(X), CHAINED)
+    assert len(passes) == 1 + (method is jacfwd)
+
+
+async def test_the_batches_of_an_async_function_give_way_to_the_loop():
+    async def deep(x):
+        started.set()
+        for _ in range(300):
+            x = x * 1.001
+        return x
+
+    started, turns = asyncio.Event(), 0
+    task = asyncio.create_task(jacrev(deep)(np.ones(200)))
+    await started.wait()
+    while not task.done():
+        turns += 1
+        await asyncio.sleep(0)
+    assert_allclose(task.result(), np.eye(200) * 1.001**300)
+    assert turns > 10

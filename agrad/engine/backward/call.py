@@ -196,7 +196,7 @@ class Call(Work):
             if not self._plan.complete:
                 return
             self._begin_flow(self._plan)
-        tight = not (self.instruments or self.shuffle or self.contexts.tracing)
+        tight = not (self.instruments or self.shuffle)
         while self._request is None and self._used < budget and self.ready:
             flow = self._flow
             if self._resumable:
@@ -212,8 +212,11 @@ class Call(Work):
                     self._collect(flow)
             else:
                 if tight:
-                    with forks.fence():
-                        used = flow.run_light(budget - self._used)
+                    if self.contexts.tracing:
+                        used = flow.run_traced(budget - self._used)
+                    else:
+                        with forks.fence():
+                            used = flow.run_light(budget - self._used)
                     self._used += used
                     if used:
                         continue

@@ -109,6 +109,33 @@ class Flow:
             raise
         return used
 
+    def run_traced(self, budget: float) -> float:
+        """`run_light` for a call whose gradients are tensors, and whose rules run on the spot."""
+        plan, ready, targets, used = self.plan, self.ready, self.plan.targets, 0.0
+        while ready and used < budget and not self.large_sums:
+            position = -ready[0]
+            node, grad, saved = plan.nodes[position], self._grads[position], plan.saved[position]
+            if node.extras is not None or grad is None or type(grad) is Patched:
+                break
+            if position in plan.dropped:
+                break
+            heappop(ready)
+            plan.nodes[position] = self._grads[position] = plan.saved[position] = None
+            used += node.cost
+            if position in plan.wanted:
+                self.results[node] = grad
+            if saved is not None:
+                if node.op.frees:
+                    self.spent.append(node)
+                end = plan.ends[position]
+                edges = range(end - 1, end - 1 - len(node.op.rules), -1)
+                receivers = [None if targets[e] < 0 else plan.nodes[targets[e]] for e in edges]
+                parts = self.apply_rules(node, grad, saved, receivers)
+                for edge, part in zip(edges, parts, strict=True):
+                    if targets[edge] >= 0:
+                        self.deliver(targets[edge], plan.edge_numbers[edge], part)
+        return used
+
     def take(self, shuffle: random.Random | None) -> tuple[int, Node, Any, Any] | None:
         """Remove the next ready node: its position, itself, its gradient and its saved values.
 

@@ -29,8 +29,8 @@ def with_axes(
     keys: Any
     if isinstance(axes, dict):
         keys = tree if isinstance(tree, dict) and tree.keys() == axes.keys() else None
-    elif isinstance(axes, list | tuple):
-        fits = isinstance(tree, list | tuple) and len(tree) == len(axes)
+    elif isinstance(axes, (list, tuple)):
+        fits = isinstance(tree, (list, tuple)) and len(tree) == len(axes)
         keys = range(len(axes)) if fits else None
     else:
         for where, item in trees.items(tree, path):

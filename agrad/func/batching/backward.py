@@ -5,47 +5,53 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from agrad.engine.backward.gradients import conform
 from agrad.func import trees
 from agrad.func.batching.each import Loop
+from agrad.graph import costs
 from agrad.graph.batched import Batched
 from agrad.graph.interpreter import Interpreter, RunRules
+from agrad.graph.kernels import run_kernel
 from agrad.graph.node import Bundle, Node, Rules
-from agrad.graph.value import Value, wrap
+from agrad.graph.value import wrap
+from agrad.modes import MODE
 from agrad.primitives.batching import aligned
 from agrad.primitives.layout import Layout
 
 
-def is_elementwise(node: Node) -> bool:
-    """Whether the node's rules treat every element alike, and so may be given whole stacks."""
-    layout = node.op
-    return (
-        type(layout) is Layout
-        and layout.op.elementwise
-        and not layout.shapes
-        and layout.stash is None
-        and node.dtype is not None
-    )
-
-
 def apply_to_stacks(
-    level: Interpreter, node: Node, grad: Batched, saved: Any, receivers: Sequence[Node | None]
-) -> list[Any]:
-    """A fast path for elementwise rules: on plain arrays, when nobody needs to see their ops."""
-    ndim = grad.ndim
-    if type(saved) is tuple:
-        saved = tuple([aligned(x, ndim) for x in saved])
-    else:
-        saved = aligned(saved, ndim)
+    level: Interpreter, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
+) -> list[Any] | None:
+    """A fast path: elementwise rules on whole stacks, as plain arrays. Or None."""
+    layout, mode = node.op, MODE.get()
+    if mode.enabled or type(layout) is not Layout or not layout.op.elementwise:
+        return None
+    if layout.shapes or layout.stash is not None or node.dtype is None:
+        return None
+    values = [getattr(grad, "_array", grad), *([saved] if layout.single else saved)]
+    shared, size = type(values[0]) is not Batched, 0
+    for place, x in enumerate(values):
+        if type(x) is Batched:
+            if x.level is not level:
+                return None
+            values[place], size = aligned(x, len(node.shape)), len(x.stack)
+    if not size:
+        return None
+    given = np.broadcast_to(values[0], (size, *node.shape)) if shared else values[0]
+    saved = values[1] if layout.single else values[1:]
     parts: list[Any] = []
-    for rule, receiver in zip(node.op.rules, receivers, strict=True):
+    for rule, receiver in zip(layout.rules, receivers, strict=True):
         if receiver is None:
             parts.append(None)
             continue
-        stack = rule(grad.stack, saved)
-        if isinstance(stack, Value):
-            stack = stack._array
-        part = Batched(stack, level)
+        if mode.runner is None:
+            stack = rule(given, saved)
+        else:
+            cost = (node.cost / len(receivers) - costs.NODE) * size + costs.NODE
+            stack = run_kernel(layout.name, cost, rule, given, saved)
+        part = Batched(getattr(stack, "_array", stack), level)
         fits = part.shape == receiver.shape and part.dtype == receiver.dtype
         parts.append(wrap(part) if fits else conform(wrap(part), receiver))
     return parts

@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from agrad.func import trees
-from agrad.func.batching.backward import apply_to_each, apply_to_stacks, is_elementwise
+from agrad.func.batching.backward import apply_to_each, apply_to_stacks
 from agrad.func.batching.each import Loop
-from agrad.func.batching.loops import examples_of, like, loop
-from agrad.func.batching.nodes import link
+from agrad.func.batching.loops import examples_of, loop
+from agrad.func.batching.nodes import all_inside, link, mark_if_inside
 from agrad.func.batching.refusals import refuse
-from agrad.func.batching.stacks import batched_array, for_rule, has_escaped, is_batched
+from agrad.func.batching.stacks import arrays_in, batched_array, for_rule, is_batched
 from agrad.func.batching.user_code import call_batched_or_each
-from agrad.graph.batched import Batched, BatchingError
+from agrad.graph.batched import Batched, BatchingError, one_example
 from agrad.graph.interpreter import Interpreter, RunRules
 from agrad.graph.node import Bundle, Node
 from agrad.graph.value import Value, wrap
 from agrad.modes import MODE, Mode
-from agrad.primitives.batching import elementwise
+from agrad.primitives.batching import aligned, elementwise
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import Op
-from agrad.primitives.operands import unwrapped
 
 _KEEP_IT_A_TENSOR = (
     "Choose with np.where(condition, a, b) instead of `if`, index a plain array with "
@@ -40,31 +41,40 @@ class Batching(Interpreter):
         self._modes: tuple[Mode, Mode] | None = None  # the last one seen, and it without `self`
 
     def apply(self, op: Op, args: Sequence[Any]) -> Any:
-        constant = isinstance(op, ConstantOp)
-        if not (is_batched(args, self) or (constant and op.from_task is not None)):  # type: ignore[attr-defined]
-            return super().apply(op, args)
+        levels: list[object] = []
+        inputs = arrays_in(args, levels)
+        draws = isinstance(op, ConstantOp) and op.from_task is not None
+        if self not in levels and not draws:
+            result = super().apply(op, args)
+            if self.outer is None and op.operand_count:
+                mark_if_inside(result, op.nodes_of(args), self)
+            return result
         mode = MODE.get()
-        nodes = () if constant else op.nodes_of(args)
-        recording = mode.enabled and any(nodes)
-        inputs = [unwrapped(x) for x in args]
-        outside = self._outside(mode)
-        token = MODE.set(outside)
+        nodes = op.nodes_of(args) if mode.enabled else ()
+        recording = any(nodes)
+        # When nobody needs to see the ops on the stacks, plain arrays are the quicker.
+        bare = (
+            self.outer is None
+            and levels.count(self) == len(levels)
+            and (not recording or all_inside(nodes, self))
+        )
+        if bare and op.elementwise and op.operand_count and type(op.forward) is np.ufunc:
+            return self._apply_ufunc(op, args, nodes if recording else None, inputs)
+        token = MODE.set(self._outside(mode))
         try:
-            # When nobody needs to see the ops on the stacks, plain arrays are the quicker.
-            bare = outside.unwatched and not (recording or has_escaped(inputs, self))
-            stacks = self._run(op, inputs if bare else [for_rule(x, self) for x in args])
-            if constant:
+            stacks = self._run(op, inputs if bare else [for_rule(x, self) for x in args], draws)
+            if isinstance(op, ConstantOp):
                 return self._constant(stacks)
-            several = isinstance(stacks, tuple)
-            if several:
+            if isinstance(stacks, tuple):
                 out: Any = tuple([batched_array(stack, self) for stack in stacks])
             else:
                 out = batched_array(stacks, self)
         finally:
             MODE.reset(token)
+        if not recording:
+            return tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
         result = op.finish(args, nodes, inputs, out, None)
-        if recording:
-            link(result, stacks)
+        link(result, stacks)
         return result
 
     def apply_function(
@@ -79,19 +89,9 @@ class Batching(Interpreter):
     def apply_rules(
         self, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None], run: RunRules
     ) -> list[Any]:
-        mode = MODE.get()
-        if (
-            not mode.enabled
-            and isinstance(grad, Value)
-            and is_batched(grad, self)
-            and is_elementwise(node)
-            and self._outside(mode).unwatched
-            and not has_escaped([saved], self)
-        ):
-            return apply_to_stacks(self, node, grad._array, saved, receivers)  # type: ignore[arg-type]
-        if not is_batched(
-            [list(grad.parts.values()) if type(grad) is Bundle else grad, saved], self
-        ):
+        if self.outer is None and (parts := apply_to_stacks(self, node, grad, saved, receivers)):
+            return parts
+        if not is_batched([[*grad.parts.values()] if type(grad) is Bundle else grad, saved], self):
             return super().apply_rules(node, grad, saved, receivers, run)
         try:
             return run(node, grad, saved, receivers)
@@ -135,15 +135,32 @@ class Batching(Interpreter):
             refuse("adds a gradient to .grad", "Use ag.func.grad, and return the gradient.")
         super().unrepeatable(what)
 
+    def _apply_ufunc(
+        self, op: Op, args: Sequence[Any], nodes: Sequence[Node | None] | None, inputs: list[Any]
+    ) -> Any:
+        """`apply` on plain stacks. Most ops are these, so their common case has a fast path."""
+        x, y = inputs[0], inputs[-1]
+        ndim = max(getattr(x, "ndim", 0), getattr(y, "ndim", 0))
+        try:
+            stack, _ = op.compute([aligned(x, ndim), aligned(y, ndim)][: len(inputs)])
+        except ValueError:
+            op(*one_example(inputs))  # to raise it with the shapes that the user knows
+            raise
+        if nodes is None:
+            return wrap(Batched(stack, self))
+        result = op.finish(args, nodes, inputs, Batched(stack, self), None)
+        link(result, None)
+        return result
+
     def _outside(self, mode: Mode) -> Mode:
         modes = self._modes
         if modes is None or modes[0] is not mode:
             modes = self._modes = mode, mode.replace(interpreter=self.outer)
         return modes[1]
 
-    def _run(self, op: Op, args: Sequence[Any]) -> Any:
+    def _run(self, op: Op, args: Sequence[Any], draws: bool) -> Any:
         rule = op.batch
-        if rule is None and op.elementwise and getattr(op, "from_task", None) is None:
+        if rule is None and op.elementwise and not draws:
             rule = elementwise
         if rule is None or not self.size:
             return loop(op, self.size, *args)
@@ -155,6 +172,6 @@ class Batching(Interpreter):
         return loop(op, self.size, *args) if stacks is NotImplemented else stacks
 
     def _constant(self, stacks: Any) -> Any:
-        if isinstance(stacks, tuple | list):
-            return like(stacks, [self._constant(stack) for stack in stacks])
+        if isinstance(stacks, (list, tuple)):
+            return trees.like(stacks, [self._constant(stack) for stack in stacks])
         return wrap(batched_array(stacks, self))

@@ -9,6 +9,7 @@ import numpy as np
 
 from agrad.func.batching.refusals import refuse
 from agrad.func.batching.stacks import unstacked
+from agrad.func.trees import like
 from agrad.graph.batched import Batched
 from agrad.graph.value import Value
 from agrad.primitives.batching import holds_batched
@@ -51,7 +52,7 @@ def examples_of(x: Any, count: int) -> Sequence[Any]:
 def joined(name: str, results: Sequence[Any], size: int) -> Any:
     """The stack of one result for each example, or a tuple of stacks for tuples."""
     first = results[0]
-    if isinstance(first, tuple | list):
+    if isinstance(first, (list, tuple)):
         if all(len(result) == len(first) for result in results):
             return like(first, [joined(name, part, size) for part in zip(*results, strict=True)])
     elif not (isinstance(first, Value | np.ndarray | np.generic) or type(first) in NUMBERS):
@@ -63,10 +64,6 @@ def joined(name: str, results: Sequence[Any], size: int) -> Any:
         f"gets from {name} a shape",
         "Keep every element and mask the others, as in np.where(x > 0, x, 0) for x[x > 0].",
     )
-
-
-def like(container: Any, items: list[Any]) -> Any:
-    return type(container)(*items) if hasattr(container, "_fields") else type(container)(items)
 
 
 def _protected(x: Any) -> Any:

@@ -56,7 +56,7 @@ class _Mapping:
     def __init__(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Axes, out_axes: Axes
     ) -> None:
-        if isinstance(in_axes, list | tuple) and len(in_axes) != len(args):
+        if isinstance(in_axes, (list, tuple)) and len(in_axes) != len(args):
             raise ValueError(
                 f"in_axes has {len(in_axes)} entries, but the call has {len(args)} positional "
                 "arguments. Give an axis for each, or None for one that all the examples share."

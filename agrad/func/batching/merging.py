@@ -21,12 +21,14 @@ from agrad.func.wrappers import check_function, is_async, transformed
 from agrad.graph import costs
 from agrad.graph.interpreter import is_tracing
 from agrad.graph.kernels import run_kernel
-from agrad.graph.value import array_of, concrete, wrap
+from agrad.graph.value import array_of, wrap
 from agrad.modes import Block
 from agrad.primitives.operands import numeric_array
 from agrad.tensors.core import Tensor
 
 R = TypeVar("R")
+
+_VALUES = (np.ndarray, Tensor, np.number, np.bool_)
 
 
 @overload
@@ -63,7 +65,8 @@ def batched(fun: Callable[..., Any], max_size: int = 64) -> Callable[..., Later[
                 "a function from ag.func.batched cannot be called under vmap, jit or another "
                 "batched. Call the function that it was made from."
             )
-        loop, arrays = asyncio.get_running_loop(), list[Any]()
+        loop = asyncio.get_running_loop()
+        arrays: list[Any] = []
         key = (loop, _signature(args, arrays), _signature(kwargs, arrays) if kwargs else None)
         queue = queues.get(key)
         if queue is None:
@@ -153,26 +156,21 @@ class _Queue:
 
 
 def _is_value(x: Any) -> bool:
-    return isinstance(x, np.ndarray | Tensor | np.number | np.bool_) or type(x) in (
-        int,
-        float,
-        complex,
-    )
+    return isinstance(x, _VALUES) or type(x) in (int, float, complex)
 
 
 def _signature(x: Any, arrays: list[Any]) -> object:
     """What calls must share to be merged. The values, which they need not, go into `arrays`."""
-    if _is_value(x):
-        if isinstance(x, Tensor):
-            array = concrete(x, "passes a tensor to a batched function")
-        else:
-            array = numeric_array(x).copy()
-        arrays.append(array)
-        return isinstance(x, Tensor), array.shape, array.dtype
-    if isinstance(x, list | tuple):
+    if isinstance(x, trees.SEQUENCES):
         return type(x), *[_signature(item, arrays) for item in x]
     if isinstance(x, dict):
         return type(x), *[(key, _signature(item, arrays)) for key, item in x.items()]
+    if isinstance(x, Tensor):
+        arrays.append(array_of(x))
+        return Tensor, x.shape, x.dtype
+    if _is_value(x):
+        arrays.append(array := numeric_array(x).copy())
+        return array.shape, array.dtype
     try:
         hash(x)
     except TypeError:
@@ -200,11 +198,11 @@ def _together(fun: Callable[..., Any], callers: Sequence[_Caller]) -> Any:
 
 
 def _apart(stacks: Any, size: int) -> list[Any]:
-    """Each caller's result. They are copies, so that none keeps the whole batch in memory."""
-    columns = [
-        [wrap(row.copy()) for row in array_of(stack)]
-        if isinstance(stack, Tensor)
-        else [row.copy() for row in stack]
-        for _, stack in trees.items(stacks)
-    ]
-    return [trees.filled(stacks, [column[index] for column in columns]) for index in range(size)]
+    """Each caller's result. Its arrays are copies, so that none keeps the whole batch in memory."""
+    if isinstance(stacks, Tensor):
+        return [wrap(row.copy()) for row in array_of(stacks)]
+    if isinstance(stacks, np.ndarray):
+        return [row.copy() for row in stacks]
+    parts = list(stacks.values()) if isinstance(stacks, dict) else stacks or ()
+    rows = zip(*[_apart(part, size) for part in parts], strict=True) if parts else [()] * size
+    return [trees.like(stacks, row) for row in rows]

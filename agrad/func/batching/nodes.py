@@ -5,6 +5,9 @@ the *stacked* graph, which a call outside the `vmap` goes through as through any
 itself makes a node of the *example's* graph, with one example's shapes, for calls inside. That
 node's `stacked` is its counterpart. The link is on the node and not on the value, so that whatever
 cuts a tensor from one graph, such as `detach`, cuts it from both.
+
+`stacked` is None if the stack needs no graph. A node whose value is shared is in both graphs, and
+has no `stacked`, or has the `vmap`'s level there to say the same.
 """
 
 from __future__ import annotations
@@ -59,11 +62,33 @@ def link(result: Any, stacks: Any) -> None:
             tensor._node.first.stacked = nodes  # an `Output` that has died may be made again
 
 
+def all_inside(nodes: Iterable[Node | None], level: object) -> bool:
+    """Whether no call outside a `vmap` can want a gradient through these nodes.
+
+    That is the case of `vmap(grad(f))`, where every node leads to the variables of `grad` alone.
+    """
+    for node in nodes:
+        while type(node) is Entrance and node.interpreter is level:
+            node = node.first if node.linked else None
+        if node is not None:
+            stacked = getattr(node, "stacked", node)
+            if stacked is not None and stacked is not level:
+                return False
+    return True
+
+
+def mark_if_inside(result: Any, parents: Iterable[Node | None], level: object) -> None:
+    """Let `all_inside` know of a result that all the examples share, such as `weight.T`."""
+    node = getattr(result, "_node", None)
+    if node is not None and all_inside(parents, level):
+        node.stacked = level
+
+
 def stacked_node(node: Node, stack: Any) -> Node | None:
     """The counterpart of the node of a batched tensor, whose examples are `stack`."""
     found: Node | None = getattr(node, "stacked", None)
-    if found is not None or hasattr(node, "stacked"):
-        return found
+    if hasattr(node, "stacked"):
+        return found if isinstance(found, Node) else None
     parent: Any = node.first
     if type(node) is Output and hasattr(parent, "stacked"):
         found = parent.stacked[node.saved]
@@ -86,7 +111,8 @@ def hooked_nodes(outputs: Iterable[Node]) -> Iterator[Node]:
         if node in seen or not (hasattr(node, "stacked") or type(node) is Output):
             continue
         seen.add(node)
-        if node.extras is not None and node.extras.hooks and getattr(node, "stacked", None):
+        counterpart = getattr(node, "stacked", None)
+        if node.extras is not None and node.extras.hooks and isinstance(counterpart, Node):
             yield node
         if node.op is not _EXAMPLE:
             todo += node.parents

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from agrad.graph.value import Value, array_of, wrap
 from agrad.primitives.operands import Array, contains_tensor
 from agrad.tensors.core import Tensor
 
+_NO_ARRAYS = frozenset({int, float, bool, slice, type(None), type(...)})
+
 
 def is_batched(x: Any, level: object) -> bool:
     """Whether `x`, or anything in a list or tuple, has a value for each example of `level`."""
@@ -20,18 +22,24 @@ def is_batched(x: Any, level: object) -> bool:
         x = x._array
     if type(x) is Batched:
         return x.level is level
-    return isinstance(x, list | tuple) and any(is_batched(item, level) for item in x)
+    return isinstance(x, (list, tuple)) and any(is_batched(item, level) for item in x)
 
 
-def has_escaped(inputs: Sequence[Any], level: object) -> bool:
-    """Whether an op's inputs have examples other than those of `level`, the only one at work."""
-    for x in inputs:
-        if type(x) is Batched:
-            if x.level is not level:
-                return True
-        elif isinstance(x, list | tuple) and has_escaped(x, level):
-            return True
-    return False
+def arrays_in(items: Iterable[Any], levels: list[object]) -> list[Any]:
+    """`items` with arrays in place of tensors. The level of each batched one joins `levels`."""
+    arrays = []
+    for x in items:
+        kind = type(x)
+        if kind is tuple or kind is list:
+            if not _NO_ARRAYS.issuperset(map(type, x)):
+                x = kind(arrays_in(x, levels))
+        elif kind not in _NO_ARRAYS:
+            if isinstance(x, Value):
+                x = x._array
+            if type(x) is Batched:
+                levels.append(x.level)
+        arrays.append(x)
+    return arrays
 
 
 def stack_of(tensor: Value) -> Tensor:
@@ -49,7 +57,7 @@ def for_rule(x: Any, level: object) -> Any:
     """An argument of an op as its batching rule takes it. See Note [Batching rules]."""
     if isinstance(x, Value):
         return Batched(stack_of(x), level) if is_batched(x, level) else x
-    if isinstance(x, list | tuple) and contains_tensor(x):
+    if isinstance(x, (list, tuple)) and contains_tensor(x):
         items = [for_rule(item, level) for item in x]
         return items if isinstance(x, list) else tuple(items)
     return x

@@ -77,7 +77,7 @@ def _rule_x(g: Array, y: Array, x_shape: Shape, stash: Any) -> Array:
     if y.ndim == 1:
         return g[..., None] * y
     if len(x_shape) == 1:
-        return product(y, g[..., None])[..., 0]
+        return product(y, g) if y.ndim == 2 else product(y, g[..., None])[..., 0]
     y = y.swapaxes(-1, -2)
     if len(x_shape) == 2 < y.ndim and prod(x_shape) > g.shape[-1] * sum(x_shape):
         # A gradient for each matrix of the batch would be larger than these two copies.
@@ -89,6 +89,8 @@ def _rule_y(g: Array, x: Array, y_shape: Shape, stash: Any) -> Array:
     if len(y_shape) == 1:
         return product(g.reshape(g.size), as_rows(x))
     if len(y_shape) == 2:
+        if x.ndim == 1 and stash is None:  # on tensors, where each op has its price
+            return x[:, None] * g
         x, g = as_rows(x), as_rows(g)
     elif x.ndim == 1:
         return x[:, None] * g[..., None, :]

@@ -130,6 +130,17 @@ def test_rules_that_branch_on_values_keep_their_second_derivative():
     assert_allclose(vmap(vmap(grad(f)))(XS.reshape(2, 2, 3)).reshape(4, 3), looped(grad(f)))
 
 
+@pytest.mark.parametrize(
+    "shared", [lambda w: w, lambda w: (w * 1).T, lambda w: grad(np.trace)(w) @ w]
+)
+def test_a_gradient_inside_does_not_hide_a_weight_from_outside(shared):
+    def slope(x, w):
+        return grad(lambda v, x: energy(x, v + shared(w)))(W, x)
+
+    mapped = grad(lambda w: np.sum(vmap(slope, (0, None))(XS, w) ** 2))
+    assert_allclose(mapped(W), grad(lambda w: sum(np.sum(slope(x, w) ** 2) for x in XS))(W))
+
+
 def without_grad(x):
     with ag.no_grad():
         return x * 1
@@ -150,6 +161,13 @@ def test_a_checkpoint_inside_keeps_its_gradient():
 
     assert_allclose(vmap(grad(f))(XS), looped(grad(energy)))
     assert_allclose(grad(lambda xs: vmap(f)(xs).sum())(XS), looped(grad(energy)))
+
+
+def test_a_checkpoint_outside_keeps_its_gradient():
+    def total(xs):
+        return np.sum(ag.checkpoint(vmap(grad(energy)), xs))
+
+    assert_allclose(grad(total)(XS), looped(hessian(energy)).sum(1))
 
 
 async def test_backward_reaches_the_weights_of_a_mapped_module():
