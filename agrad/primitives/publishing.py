@@ -11,6 +11,7 @@ import numpy as np
 
 from agrad.graph.value import Result, Value, wrap
 from agrad.primitives.operands import Array, as_tensors
+from agrad.primitives.subclasses import refuse_own_arithmetic
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,11 +37,14 @@ def implements_many(*targets: Any) -> Callable[[Callable[P, T]], Callable[P, T]]
 
 def _publish(function: Callable[P, Any], targets: Sequence[Any]) -> Callable[P, Any]:
     shared = _shared_keywords(function, targets)
+    is_ufunc = any(isinstance(target, np.ufunc) for target in targets)
 
     @functools.wraps(function)
     def public(*args: P.args, **kwargs: P.kwargs) -> Any:
         if kwargs and not shared.isdisjoint(kwargs):
             return dispatched(targets[0], args, kwargs)
+        if is_ufunc:  # dispatch checks the arguments of other functions
+            refuse_own_arithmetic(map(type, args))
         result = function(*args, **kwargs)
         return result if isinstance(result, Value) else as_tensors(result)
 

@@ -8,7 +8,7 @@ MASKED = (
     "a masked array would lose its mask. Use array.filled(value), and np.where to leave the masked "
     "entries out."
 )
-ACCEPTED: set[type] = set()  # the types that have passed, which a fast path need not ask about
+_ACCEPTED: set[type] = set()  # the types that have passed
 _ARITHMETIC = (
     *("__array_ufunc__", "__array_function__", "__add__", "__sub__", "__mul__", "__truediv__"),
     *("__pow__", "__matmul__", "__radd__", "__rsub__", "__rmul__", "__rtruediv__", "__rmatmul__"),
@@ -26,10 +26,10 @@ def refuse_own_arithmetic(kinds: Iterable[type]) -> None:
     Subclasses that only add attributes or storage, such as `np.memmap`, are plain arrays to us.
     """
     for kind in kinds:
-        if kind not in ACCEPTED:
+        if kind not in _ACCEPTED:
             if reason := _reason_to_refuse(kind):
                 raise TypeError(reason)
-            ACCEPTED.add(kind)
+            _ACCEPTED.add(kind)
 
 
 def _reason_to_refuse(kind: type) -> str | None:

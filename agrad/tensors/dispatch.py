@@ -18,7 +18,7 @@ from agrad.ops.reductions.ufunc_methods import UFUNC_METHODS
 from agrad.ops.shape.reshaping import refuse_subok
 from agrad.primitives.operands import NUMBERS, holds_tensor, operand
 from agrad.primitives.publishing import DISPATCH
-from agrad.primitives.subclasses import ACCEPTED, refuse_own_arithmetic
+from agrad.primitives.subclasses import refuse_own_arithmetic
 from agrad.tensors import outputs
 from agrad.tensors.fallback import CONSTANT, is_constant, on_arrays
 
@@ -44,12 +44,7 @@ class Dispatch(Value):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and (function := DISPATCH.get(ufunc)) is not None:
             # A call without * stays inside the interpreter's loop, and is the quicker for it.
-            if len(inputs) == 1:
-                return function(inputs[0])
-            if len(inputs) == 2 and type(inputs[0]) in ACCEPTED and type(inputs[1]) in ACCEPTED:
-                return function(inputs[0], inputs[1])
-            refuse_own_arithmetic(map(type, inputs))
-            return function(*inputs)
+            return function(inputs[0]) if len(inputs) == 1 else function(*inputs)
         return _ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(

@@ -11,7 +11,7 @@ from tests.support import leaf
 VALUES = np.array([[1.0, 2.0], [3.0, 4.0]])
 CALLS = [
     *(operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul, np.multiply),
-    *(np.dot, np.kron, np.linalg.solve, np.matvec, np.add.outer),
+    *(np.dot, np.kron, np.linalg.solve, np.matvec, np.add.outer, np.divmod),
     lambda a, b: np.add(a, b, where=VALUES > 1, out=None),
     lambda a, b: np.concatenate([a, b]),
 ]
@@ -56,6 +56,11 @@ def test_a_masked_array_on_the_left_of_a_constant_keeps_its_mask():
 def test_a_transform_refuses_one_as_its_argument(message):
     with pytest.raises(TypeError, match=message):
         ag.func.grad(lambda m: np.sum(m * m))(KINDS[message])
+
+
+def test_a_masked_gradient_is_refused():
+    with pytest.raises(TypeError, match="mask"):
+        (leaf(VALUES) * 2).backward_sync(np.ma.masked_equal(VALUES, 2))
 
 
 def test_a_matrix_can_be_converted_assigned_and_given_to_a_layer():

@@ -20,6 +20,7 @@ from agrad.primitives.following import maybe_any
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.operands import NUMBERS, Array, Operand, operand
 from agrad.primitives.publishing import DISPATCH
+from agrad.primitives.subclasses import refuse_own_arithmetic
 from agrad.primitives.ufuncs import binary, unary
 
 __all__ = [
@@ -164,6 +165,7 @@ fmod = documented(
 
 def divmod(x: Operand, y: Operand, /) -> tuple[Any, Result]:
     """The pair `x // y`, which is a plain array, and `x % y`."""
+    refuse_own_arithmetic((type(x), type(y)))
     a, b = (item if type(item) in NUMBERS else operand(item) for item in (x, y))
     return np.floor_divide(plain(a), plain(b)), remainder(a, b)
 
