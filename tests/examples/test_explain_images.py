@@ -86,7 +86,7 @@ FORMS = {
     "cmyk.jpg": (Image.fromarray(COLOUR).convert("CMYK").save, COLOUR),
     "cmyk.tiff": (Image.fromarray(COLOUR).convert("CMYK").save, COLOUR),
     "16_bit.png": (Image.fromarray(WIDE).save, GREY),
-    "16_bit.pgm": (Image.fromarray(WIDE).save, GREY),
+    "16_bit.pgm": (Image.fromarray(WIDE.astype(np.int32)).save, GREY),
     "16_bit_big_endian.tiff": (Image.fromarray(WIDE.astype(">u2")).save, GREY),
     "really_a_png.jpg": (lambda path: Image.fromarray(COLOUR).save(path, "png"), COLOUR),
 }

@@ -194,9 +194,10 @@ class MultiheadAttention(Layer):
         one = (self.num_heads, 1, self.head_dim)
 
         def extended(x: Array, learnt: Array) -> Array:
-            extra = [] if learnt is None else [learnt.reshape(one)]
-            extra += [np.zeros(one, x.dtype)] if self.add_zero_attn else []
-            return np.concatenate([x, *(np.broadcast_to(y, (len(x), *one)) for y in extra)], 2)
+            step = (len(x), *one)
+            extra = [] if learnt is None else [np.broadcast_to(learnt.reshape(one), step)]
+            extra += [np.zeros(step, x.dtype)] if self.add_zero_attn else []
+            return np.concatenate([x, *extra], 2)
 
         k, v = extended(k, self.bias_k), extended(v, self.bias_v)
         masks = [] if mask is None else [~mask if mask.dtype.kind == "b" else mask]
