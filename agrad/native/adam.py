@@ -11,6 +11,7 @@ from agrad.engine.drivers.pieces import in_pieces
 from agrad.native.compiling import FLAG, FLOAT, kernel, packed, reads, writes
 
 _ELEMENT = 1.0  # nanoseconds
+_SMALL = 100_000  # elements; fewer make one piece, and cutting would cost as much as the kernel
 
 
 @kernel(*[reads(1)] * 4, *[writes(1)] * 3, FLAG, *[FLOAT] * 9, exact=True)
@@ -31,10 +32,16 @@ def _update(
 
 
 def update(value: Any, grad: Any, mean: Any, square: Any, factors: Sequence[float]) -> list[Any]:
-    """The next value and moments, flat. `factors` are those of `optim.algorithms.AdamFactors`."""
-    size, decay = value.size, factors[1]
+    """The next value and moments, from flat ones. `factors` is an `AdamFactors` of `optim`."""
+    if not value.shape == grad.shape == mean.shape == square.shape:  # Numba checks no index
+        raise ValueError("Adam's gradient and state must have the shape of the parameter.")
+    size, coupled = value.size, factors[1] != 0
     results = [np.empty(size, np.float32) for _ in range(3)]
-    arrays = [packed(x, size) for x in (value, grad, mean, square)] + results
-    scalars = (decay != 0, *map(np.float32, factors))
-    in_pieces(lambda cut: _update(*[x[cut] for x in arrays], *scalars), size, size * _ELEMENT)
+    arrays = (packed(value), packed(grad), packed(mean), packed(square), *results)
+    if size < _SMALL:
+        _update(*arrays, coupled, *factors)
+    else:
+        in_pieces(
+            lambda cut: _update(*[x[cut] for x in arrays], coupled, *factors), size, size * _ELEMENT
+        )
     return results

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agrad import native
-from agrad.graph import costs
 from agrad.optim.checks import number
 from agrad.optim.elementwise import Elementwise
 from agrad.optim.optimizer import Params
-from agrad.optim.updates import Options, State
+from agrad.optim.updates import JOB_COST, Options, State
 
 _BLOCK = 1 << 15  # elements; Adam's seven arrays of this size stay in a core's cache
 
@@ -112,8 +111,8 @@ class Adam(Elementwise):
         factors = AdamFactors.of(options, count)
         names = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * options["amsgrad"]
         old = [state[name] if name in state else np.zeros_like(value) for name in names]
-        cost = value.size * self._passes * costs.ELEMENT
-        if not options["amsgrad"] and (fused := native.kernels("adam", cost, value, grad, *old)):
+        # Both paths have the same bits, so a small parameter may take either.
+        if not options["amsgrad"] and (fused := native.kernels("adam", JOB_COST.get(), value)):
             after, *new = fused.update(value, grad, *old, factors)
         else:
             after, *new = [np.empty_like(value) for _ in range(1 + len(names))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from agrad import Tensor
 from agrad.optim.optimizer import Optimizer
-from agrad.optim.updates import Options, State, working_dtype
+from agrad.optim.updates import Options, Rule, State, working_dtype
 
 
 class Elementwise(Optimizer):
@@ -21,17 +22,19 @@ class Elementwise(Optimizer):
         self, value: NDArray[Any], grad: NDArray[Any], state: State, options: Options
     ) -> tuple[NDArray[Any], State]:
         """Return one parameter's next value and next state."""
-        shape, dtype, real = value.shape, value.dtype, value.real.dtype
+        shape, dtype = value.shape, value.dtype
+        if dtype.kind == "c":  # a complex number is two real ones
+            pairs = _each(state, lambda x: _as_pairs(x, dtype))
+            after, new = Elementwise.update(
+                self, _as_pairs(value, dtype), _as_pairs(grad, dtype), pairs, options
+            )
+            return after.view(dtype)[..., 0], _each(new, lambda x: x.view(dtype)[..., 0])
+        old = _each(state, lambda x: x.astype(dtype, copy=False).ravel())
+        after, new = self._updated(value.ravel(), grad.ravel(), old, options)
+        return after.reshape(shape), _each(new, lambda x: x.reshape(shape))
 
-        def flat(array: NDArray[Any]) -> NDArray[Any]:  # a complex number is two real ones
-            return np.ascontiguousarray(array, dtype).reshape(-1).view(real)
-
-        def shaped(array: NDArray[Any]) -> NDArray[Any]:
-            return array.view(dtype).reshape(shape)
-
-        old = {name: x if name == "step" else flat(x) for name, x in state.items()}
-        after, new = self._updated(flat(value), flat(grad), old, options)
-        return shaped(after), {name: x if name == "step" else shaped(x) for name, x in new.items()}
+    def _rule(self) -> Rule:
+        return Rule(self.update, self._passes, trusted=type(self).update is Elementwise.update)
 
     def _updated(self, value: Any, grad: Any, state: State, options: Options) -> tuple[Any, State]:
         """`update`, on flat arrays of real numbers."""
@@ -50,3 +53,11 @@ class Elementwise(Optimizer):
                     f"`{name}` of parameter {number} has shape {array.shape}, not {shape}."
                 )
         return state
+
+
+def _each(state: State, function: Callable[[Any], Any]) -> State:
+    return {name: x if name == "step" else function(x) for name, x in state.items()}
+
+
+def _as_pairs(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.asarray(array, dtype, order="C")[..., None].view(np.finfo(dtype).dtype)

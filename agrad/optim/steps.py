@@ -23,10 +23,12 @@ from agrad import Tensor, forks, no_grad
 from agrad.forks import GRAPH_LOCK, fence
 from agrad.graph import costs
 from agrad.graph.kernels import Piece, run_kernels, uncancelled
-from agrad.graph.leaf import Leaf
+from agrad.graph.leaf import Leaf, Version
 from agrad.graph.value import concrete
 from agrad.modes import Block
 from agrad.optim.updates import Options, Point, Rule, State, Update, compute_all
+from agrad.tensors.installing import install
+from agrad.tensors.roots import writable_root
 
 _PIECE = costs.LONG  # a step that costs more is cut, between parameters, for several workers
 _RESTARTS = 3  # how often a step starts over because another task wrote to its parameters
@@ -87,13 +89,14 @@ class StepQueue:
                 _busy.add(self)
                 for index, (param, options) in enumerate(work):
                     leaf = param._ensure_leaf() if instead else param._accumulator()
-                    if leaf is None:
+                    if leaf is None or (leaf.empty and not instead):
                         continue
-                    if terms := [instead[index]] if instead else leaf.take(clear=not keep_grad):
-                        share = _Share(param, leaf, terms, options, leaf.writes)
-                        step.shares.append(share)
-                        leaf.pending_writes.add(share)
-                        self._link(step, share)
+                    writable_root(param)  # if it is a snapshot's, raise now and not half-way
+                    terms = [instead[index]] if instead else leaf.take(clear=not keep_grad)
+                    share = _Share(param, leaf, terms, options, leaf.writes)
+                    step.shares.append(share)
+                    leaf.pending_writes.add(share)
+                    self._link(step, share)
             except BaseException:
                 self._withdraw(step)
                 raise
@@ -129,7 +132,7 @@ class StepQueue:
                 continue
             with fence(), GRAPH_LOCK:  # the last resort against a writer who never pauses
                 while not goal.done:
-                    compute_all(needs := goal.needs)
+                    compute_all(needs := goal.needs, 0.0)
                     self._install_through(goal, needs)
         if step.error is not None:
             try:
@@ -163,8 +166,7 @@ class StepQueue:
         param, what = share.param, "takes an optimiser step"
         start = self._last.get(id(param)) or Point(concrete(param, what), self.state_of(param))
         terms = [concrete(term, what) for term in share.terms]
-        reals = share.leaf.size * (2 if share.leaf.dtype.kind == "c" else 1)
-        update = Update(step.rule, terms, share.options, start, reals)
+        update = Update(step.rule, terms, share.options, start, share.leaf.size)
         share.update = self._last[id(param)] = update
 
     def _relink(self, shares: list[_Share]) -> None:
@@ -207,7 +209,10 @@ class StepQueue:
                 param, after = share.param, share.update.outcome
                 assert isinstance(after, Point)
                 if share in share.leaf.pending_writes:  # else the value was restored meanwhile
-                    param.assign(after.value, copy=False)
+                    if type(param._node) is Version:  # what `assign` comes to, but sooner
+                        install(param, after.value, param._node)
+                    else:
+                        param.assign(after.value, copy=False)
                     share.leaf.pending_writes.remove(share)
                 self.states[id(param)] = (param, after.state)
                 if self._last.get(id(param)) is share.update:
@@ -261,7 +266,8 @@ def _pieces(updates: list[Update], depth: int) -> list[Piece]:
             cost = 0.0
         groups[-1].append(update)
         cost += update.cost
-    return [Piece(depth * sum(u.cost for u in group), compute_all, (group,)) for group in groups]
+    own_costs = [sum(update.cost for update in group) for group in groups]
+    return [Piece(depth * c, compute_all, (g, c)) for g, c in zip(groups, own_costs, strict=True)]
 
 
 def _abandon_all() -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,12 +19,16 @@ State: TypeAlias = dict[str, NDArray[Any]]  # of one parameter; its arrays are n
 
 _OVERHEAD = 10 * costs.NODE  # the Python and the dozen NumPy calls of one update
 
+# What the running job costs. If that is heavy it is off the loop, and may load a native kernel.
+JOB_COST: ContextVar[float] = ContextVar("agrad.optim.job_cost", default=0.0)
+
 
 class Rule(NamedTuple):
     """An optimiser's `update`, and how many cheap passes over a parameter it costs."""
 
     function: Callable[[Any, Any, State, Options], tuple[Any, Mapping[str, Any]]]
     passes: float
+    trusted: bool = False  # it is agrad's own, and needs no checks
 
 
 class Point(NamedTuple):
@@ -82,9 +88,14 @@ class Update:
 
 
 @np.errstate(all="ignore")
-def compute_all(updates: Iterable[Update]) -> None:
-    for update in updates:
-        update.compute()
+def compute_all(updates: Iterable[Update], cost: float) -> None:
+    """One job, which costs at least this much."""
+    token = JOB_COST.set(cost)
+    try:
+        for update in updates:
+            update.compute()
+    finally:
+        JOB_COST.reset(token)
 
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -93,9 +104,18 @@ def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def _applied(rule: Rule, terms: list[Any], options: Options, start: Point) -> Point:
     dtype = working_dtype(start.value.dtype)
-    value, grad = _read_only(start.value, dtype), _read_only(add_in_order(terms), dtype)
-    state = {name: _read_only(array) for name, array in start.state.items()}
-    result = rule.function(value, grad, state, options)
+    value, grad = np.asarray(start.value, dtype), np.asarray(add_in_order(terms), dtype)
+    function = rule.function if rule.trusted else partial(_checked, rule.function)
+    after, state = function(value, grad, start.state, options)
+    return Point(after.astype(start.value.dtype, casting="same_kind", copy=False), dict(state))
+
+
+def _checked(
+    function: Callable[..., Any], value: Any, grad: Any, old: State, options: Options
+) -> tuple[Any, State]:
+    """Call the user's rule so that it can spoil nothing."""
+    state = {name: _read_only(array) for name, array in old.items()}
+    result = function(_read_only(value), _read_only(grad), state, options)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise TypeError(
             f"update() returned a {type(result).__name__}. It must return the next value and a "
@@ -114,10 +134,10 @@ def _applied(rule: Rule, terms: list[Any], options: Options, start: Point) -> Po
                 f"update() returned a {type(result[1][name]).__name__} as the state `{name}`, "
                 "which could not be saved. A state holds arrays and numbers."
             )
-    return Point(after.astype(start.value.dtype, casting="same_kind", copy=False), state)
+    return after, state
 
 
-def _read_only(array: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
-    view = np.asarray(array, dtype).view()
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
     view.setflags(write=False)
     return view

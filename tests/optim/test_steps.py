@@ -173,6 +173,15 @@ def test_a_bad_update_changes_nothing(rule, error, message):
     earlier.sum().backward_sync(max_staleness=0)
 
 
+def test_a_step_on_a_snapshot_is_refused_and_leaves_the_gradients():
+    model = nn.Linear(1, 1)
+    model([1.0]).sum().backward_sync()
+    with pytest.raises(ValueError, match="snapshot"):
+        SGD([model.bias, model.snapshot().weight]).step()
+    model([1.0]).sum().backward_sync(max_staleness=0)
+    assert (model.weight.grad.item(), model.bias.grad.item()) == (2, 2)
+
+
 def test_an_optimiser_of_the_users_saves_and_resumes(tmp_path):
     first, second = Digits([leaf(0.0)]), Digits([w := leaf(1.0)])
     first.param_groups[0]["base"] = 100
