@@ -68,13 +68,13 @@ _GIVEN = ReadOnly(
 def fixed(tensor: Tensor, is_buffer: bool) -> Tensor:
     """A snapshot's stand-in for a tensor: it keeps today's value, and shares the gradient."""
     if isinstance(tensor, Parameter):
-        twin = _alias_as(usual_type(tensor), tensor, tensor._attributes())
+        twin: Tensor = _alias_as(usual_type(tensor), tensor, tensor._attributes())
         if isinstance(twin._node, Version):  # so that freezing and unfreezing it cuts no gradient
             twin._leaf = twin._node.leaf
         return _FIXED.guard(twin)
     if is_buffer:
         return _FIXED.guard(_alias_as(_FixedBuffer, tensor, {"original": original(tensor)}))
-    scratch = as_buffer(_alias_as(usual_type(tensor), tensor, tensor._attributes()))
+    scratch: Tensor = as_buffer(_alias_as(usual_type(tensor), tensor, tensor._attributes()))
     return _FIXED.guard(scratch) if tensor.requires_grad and tensor.is_leaf else scratch
 
 
@@ -82,7 +82,8 @@ def as_parameter(value: Tensor, like: Parameter) -> Tensor:
     """`value`, graph and all, as a parameter, so that `parameters()` still finds it in a twin."""
     if isinstance(value, Parameter):
         return value
-    return _GIVEN.guard(_alias_as(usual_type(like), value, like._attributes()))
+    stand_in: Tensor = _alias_as(usual_type(like), value, like._attributes())
+    return _GIVEN.guard(stand_in)
 
 
 def original(tensor: Any) -> Any:
