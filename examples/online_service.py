@@ -230,6 +230,10 @@ def main() -> None:
     model = Classifier()
     print("Training the model...", flush=True)
     model.warm_up(arguments.epochs)
+    # With Numba installed, the first full batch compiles kernels, and all requests would wait.
+    # `ag.warm_up()` would see to that too, but it compiles every kernel, which takes longer.
+    (images, labels), _ = digits()
+    ag.func.vmap(model.explain)(images[: Limits.explaining], labels[: Limits.explaining])
     app = create_app(model, Limits())
     gc.freeze()  # or each full collection holds the loop to go through all that was imported
     uvicorn.run(app, host="127.0.0.1", port=arguments.port, access_log=False)  # it picks uvloop

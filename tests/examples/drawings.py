@@ -1,4 +1,4 @@
-"""Model-drawn digits to read back. No choice in the service was tuned on them: keep it so.
+"""Model-drawn digits to read back. How the service reads was not tuned on them: keep it so.
 
 Each is an SVG path in a square of 100, with y downward.
 """
