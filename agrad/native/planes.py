@@ -62,10 +62,10 @@ PHASES = types.NamedTuple([COPIES, reads(1, INTEGER), *[INTEGER] * 4], Phases)
 
 @functools.lru_cache(256)
 def phases(windows: Any) -> Phases:
-    # Phases are themselves patches, of a kernel as large as the stride.
+    # Phases are themselves patches, of a kernel as large as the stride, or as a window if less.
     down, across = split = windows._make(
         axis._replace(
-            kernel=axis.stride,
+            kernel=min(axis.stride, (axis.kernel - 1) * axis.dilation + 1),
             dilation=1,
             steps=axis.steps + (axis.kernel - 1) * axis.dilation // axis.stride,
         )
@@ -76,7 +76,7 @@ def phases(windows: Any) -> Phases:
     )
     size = down.steps * across.steps
     starts = np.add.outer(
-        row_phase * across.stride * size + rows_on * across.steps, column_phase * size + columns_on
+        row_phase * across.kernel * size + rows_on * across.steps, column_phase * size + columns_on
     )
     run = (windows.rows.steps - 1) * across.steps + windows.columns.steps
     return Phases(

@@ -158,6 +158,11 @@ def test_ties_in_a_pool_share_the_gradient():
     assert grad == [[[0.5, 0.5], [0, 0]]]
 
 
+def test_the_first_of_the_ties_can_take_it_all():
+    _, grad = value_and_gradient(lambda x: F.max_pool2d(x, 2, ties="first"), [[[1, 3], [3, 3]]])
+    assert grad == [[[0, 1], [0, 0]]]
+
+
 @pytest.mark.parametrize(
     "function", [lambda x: F.dropout(x, 0.4), lambda x: getattr(F, ATTENTION)(x, x, x, None, 0.4)]
 )
@@ -184,6 +189,16 @@ def test_calls_that_share_an_attention_node_each_get_their_own_gradient():
     g = np.random.default_rng(0).normal(size=out.shape)
     once, twice = (ag.grad_sync(out, leaves, g * n, retain_graph=True) for n in (1, 2))
     assert [(x * 2).tolist() for x in once] == [x.tolist() for x in twice]
+
+
+def test_an_incoming_gradient_that_is_changed_between_two_calls_is_read_afresh():
+    shared = case(ATTENTION, "shared", QKV)
+    leaves = [ag.tensor(x, requires_grad=True) for x in shared.floats]
+    out = shared.bound(F)(*leaves)
+    g = ag.tensor(np.ones(out.shape))
+    assert ag.grad_sync(out, leaves, g, retain_graph=True)[0][0].numpy().all()
+    g[0] = 0
+    assert not ag.grad_sync(out, leaves, g)[0][0].numpy().any()
 
 
 def test_labels_and_masks_that_change_after_the_forward_pass_change_nothing():
@@ -216,6 +231,16 @@ BAD = [
     (lambda: F.conv2d(ones((1, 4, 4, 3)), ones((1, 3, 2, 2))), ValueError, "Channels come"),
     (lambda: F.max_pool2d(ones((1, 2, 2)), 3), ValueError, "does not fit"),
     (lambda: getattr(F, ATTENTION)(*ones((3, 2, 2)), ones((2, 2), int)), TypeError, "astype"),
+    (lambda: F.max_pool2d(ones((1, 2, 2)), 2, ties="last"), ValueError, "'shared' or 'first'"),
+    (lambda: F.adaptive_avg_pool2d(ones((1, 2, 2)), 0), ValueError, "positive integers"),
+    (lambda: F.conv1d(ones((1, 5, 2)), ones((1, 2, 3))), ValueError, "before the length"),
+    (lambda: F.conv1d(ones((1, 5)), ones((1, 1, 3)), stride=(1, 2)), ValueError, "one integer"),
+    (lambda: F.conv_transpose2d(*ones((2, 1, 1, 2, 2)), None, 2, 0, 2), ValueError, "below the"),
+    (lambda: F.conv_transpose2d(*ones((2, 1, 1, 2, 2)), padding=2), ValueError, "no pixels"),
+    (lambda: F.group_norm(ones((2, 3)), 2), ValueError, "divides the 3 channels"),
+    (lambda: F.batch_norm(ones((1, 3)), None, None, training=True), ValueError, "eval"),
+    (lambda: F.softplus(ones(2), beta=0), ValueError, "beta"),
+    (lambda: getattr(F, ATTENTION)(ones((4, 1, 2)), *ones((2, 2, 1, 2))), ValueError, "enable_gqa"),
     (lambda: getattr(F, ATTENTION)(*ones((3, 2, 2)), ones((3, 2))), ValueError, "broadcast"),
 ]
 

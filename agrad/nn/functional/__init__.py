@@ -1,4 +1,13 @@
-"""The layers' mathematics as functions, with PyTorch's arguments. All are twice differentiable."""
+"""The layers' mathematics as functions, with PyTorch's arguments. All are twice differentiable.
+
+They go further than PyTorch at the edges:
+
+- What is masked, dropped, ignored or given a weight of zero contributes nothing to a value or a
+  gradient, even if it is NaN or infinite. Nor does a row of padding whose outputs go unused.
+- Activations, softmax and the cross entropies take their limits at infinity. Several logits of
+  plus infinity share the probability evenly, and a softmax of nothing but minus infinity is NaN.
+- Sums of float16 are taken in float32.
+"""
 
 from agrad.nn.functional.activations import gelu, leaky_relu, relu, sigmoid, silu, softplus, tanh
 from agrad.nn.functional.attention import scaled_dot_product_attention

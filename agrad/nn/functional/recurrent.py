@@ -190,7 +190,22 @@ def _operands(name: str, *given: Operand | None) -> tuple[list[Array], np.dtype[
     return arrays, dtype
 
 
+def _check_shapes(name: str, inputs: Array, rest: list[Array]) -> None:
+    """The kernels check no index, and a layer's weights can be replaced."""
+    hidden = rest[0].shape[-1]
+    state, gates = (inputs.shape[1], hidden), (4 if name == "LSTM" else 3) * hidden
+    weight = (gates, hidden)
+    needed = [state, state, weight] if name == "LSTM" else [state, weight, (gates,)]
+    if inputs.shape[2:] != (gates,) or [x.shape for x in rest] != needed:
+        raise ValueError(
+            f"this {name}'s weights and states do not fit each other. For {hidden} hidden features "
+            f"it needs a weight_ih of {gates} rows, not {inputs.shape[-1]}, and the others in "
+            f"shapes {needed}, not {[x.shape for x in rest]}."
+        )
+
+
 def _run(op: Op, inputs: Array, rest: list[Array], reverse: bool, dtype: np.dtype[Any]) -> Any:
+    _check_shapes(op.name.upper(), inputs, rest)
     outputs, *last = op(inputs[::-1] if reverse else inputs, *rest)
     return tuple(cast(x, dtype) for x in (outputs[::-1] if reverse else outputs, *last))
 

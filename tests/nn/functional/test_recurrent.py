@@ -40,3 +40,9 @@ def test_an_empty_sequence_is_refused():
         recurrent.gru_layer(
             np.ones((0, 1, 1)), [[0.0]], np.ones((3, 1)), np.ones((3, 1)), None, None
         )
+
+
+def test_weights_that_do_not_fit_the_states_are_refused():
+    x, h, weight = np.ones((2, 1, 1)), np.ones((1, 2)), np.ones((8, 2))
+    with pytest.raises(ValueError, match="weight_ih of 8 rows, not 6"):
+        recurrent.lstm_layer(x, h, h, np.ones((6, 1)), weight, None, None)
