@@ -27,9 +27,13 @@ def is_dense(array: Any) -> bool:
 
 
 def copy_with_gaps(array: Any) -> Any:
-    """Copy a slice of a dense array. Only long gaps get shorter, so NumPy treats the two alike."""
+    """A copy whose layout NumPy treats as it does the array's. Only long gaps get shorter."""
     if array.flags.c_contiguous:
         return array.copy()
+    if 0 in array.strides:
+        once = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        if once.shape != array.shape:
+            return np.broadcast_to(copy_with_gaps(once), array.shape)
     size, offset, strides = _shortened(array.shape, array.strides, array.itemsize)
     copy = np.ndarray(array.shape, array.dtype, np.empty(size, array.dtype), offset, strides)
     copy[...] = array
@@ -41,11 +45,13 @@ def _shortened(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int, S
     """The elements to allocate, the offset in bytes and the strides for `copy_with_gaps`."""
     short, offset = list(strides), 0
     inner, short_inner, length = itemsize, itemsize, 1  # the strides and length of the last axis
-    for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
+    for axis in sorted(reversed(range(len(shape))), key=lambda axis: abs(strides[axis])):
         if shape[axis] > 1:
             ratio, rest = divmod(abs(strides[axis]), inner)
             # Two axes merge if the ratio is the inner's length. No slice's step can double that.
-            step = short_inner * (2 * length if rest else min(ratio, 2 * length))
+            step = short_inner * (
+                ratio if length <= ratio < 2 * length and not rest else 2 * length
+            )
             short[axis] = step if strides[axis] > 0 else -step
             offset += 0 if strides[axis] > 0 else step * (shape[axis] - 1)
             inner, short_inner, length = abs(strides[axis]), step, shape[axis]

@@ -135,7 +135,7 @@ class Conversion(Value):
 
     def __copy__(self) -> Self:
         """A leaf's copy is a new leaf. A computed tensor's copy stays connected to its graph."""
-        twin = of_same_kind(object.__new__(usual_type(self)), self)
+        twin: Self = of_same_kind(object.__new__(usual_type(self)), self)
         if not is_recorded(self) or cast("Result", self).is_leaf:
             twin.__setstate__(self.__getstate__())
             return twin

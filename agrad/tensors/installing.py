@@ -30,7 +30,7 @@ def install(tensor: Value, array: Any, node: Node | None) -> None:
     """Give a tensor a new value. See Note [Writes]."""
     old = tensor._node
     if isinstance(old, Version) and node is old:
-        if type(array) is Batched and type(old.leaf.value) is not Batched:
+        if type(array) is Batched and isinstance(old.leaf.value, np.ndarray):
             raise BatchingError(
                 "this writes to a leaf that requires grad, but under ag.func.vmap there is a value "
                 "for each example. Compute a new tensor instead, as in `w = w - rate * g`."

@@ -35,6 +35,15 @@ def test_a_copy_has_the_slices_sums_and_reshapes(data, shape):
     assert (layout(copy), layout(copy[key])) == (layout(original), layout(part))
 
 
+def test_a_copy_of_a_broadcast_or_of_windows_has_their_values_and_sum():
+    base = np.random.default_rng(0).standard_normal((30, 20))
+    windows = np.lib.stride_tricks.sliding_window_view(base, 9, 1)
+    for original in np.broadcast_to(base[:, ::3], (4, 30, 7)), base[None, :, ::2], windows:
+        copy = copy_with_gaps(original)
+        assert not np.shares_memory(copy, base)
+        assert (copy.tolist(), copy.sum()) == (original.tolist(), original.sum())
+
+
 @settings(max_examples=150)
 @given(st.data(), SHAPES)
 def test_a_composed_key_takes_what_its_two_keys_take(data, shape):
