@@ -45,7 +45,7 @@ def _shortened(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int, S
     """The elements to allocate, the offset in bytes and the strides for `copy_with_gaps`."""
     short, offset = list(strides), 0
     inner, short_inner, length = itemsize, itemsize, 1  # the strides and length of the last axis
-    for axis in sorted(reversed(range(len(shape))), key=lambda axis: abs(strides[axis])):
+    for axis in sorted(range(len(shape) - 1, -1, -1), key=lambda axis: abs(strides[axis])):
         if shape[axis] > 1:
             ratio, rest = divmod(abs(strides[axis]), inner)
             # Two axes merge if the ratio is the inner's length. No slice's step can double that.

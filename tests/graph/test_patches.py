@@ -53,6 +53,17 @@ def test_what_a_hook_or_retain_grad_keeps_is_not_changed_afterwards(x):
     assert hooked.numpy().tobytes() == gradient(x)
 
 
+async def test_a_rows_write_leaves_the_loop_only_when_its_backward_copies_the_array():
+    x = leaf(np.ones((1000, 1000)))
+    rows = x * 1
+    rows[0] = 0
+    for create_graph in False, True:
+        with ag.profile() as profile:
+            await ag.grad(rows, [x], x * 1, create_graph=create_graph, retain_graph=True)
+        (write,) = (event for event in profile.events if event.name == "setitem")
+        assert write.pooled == create_graph
+
+
 def test_the_callers_gradient_is_not_cleared():
     x, seed = leaf(np.ones((2, 5000))), ag.ones((2, 5000))
     rows = x * 1

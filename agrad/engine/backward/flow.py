@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Sequence
 from heapq import heapify, heappop, heappush
@@ -54,7 +55,7 @@ class Flow:
                 else:
                     position, grad, handed = position - 1, handed, None
                 node = nodes[position]
-                cost = node.cost
+                cost = self.cost_of(node) if create_graph else node.cost
                 if patched := type(grad) is Patched:
                     cost += grad.cost
                 if (
@@ -135,6 +136,11 @@ class Flow:
                     if targets[edge] >= 0:
                         self.deliver(targets[edge], plan.edge_numbers[edge], part)
         return used
+
+    def cost_of(self, node: Node) -> float:
+        """A recorded gradient cannot be a patch, so there a row's write costs the whole array."""
+        whole = self._create_graph and node.op.takes_patches
+        return max(node.cost, math.prod(node.shape) * costs.ELEMENT) if whole else node.cost
 
     def take(self, shuffle: random.Random | None) -> tuple[int, Node, Any, Any] | None:
         """Remove the next ready node: its position, itself, its gradient and its saved values.

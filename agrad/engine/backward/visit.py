@@ -117,7 +117,7 @@ def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Ste
                 saved = None
             parts = yield from steps
         else:
-            parts = yield Kernel(node.cost, flow.apply_rules, node, grad, saved, receivers)
+            parts = yield Kernel(flow.cost_of(node), flow.apply_rules, node, grad, saved, receivers)
         if grad is not None:
             for instrument in call.instruments:
                 instrument.computed(call, node, grad, parts)
