@@ -215,6 +215,11 @@ class Leaf(Node):
             self._void_loan()
         self._merge(parts)
 
+    def end_asides(self) -> None:
+        """Put back all that is set aside, whose owners start over. The caller holds the lock."""
+        for owner in list(self.aside):
+            self.put_back(owner)
+
     @contextmanager
     def lend(self) -> Iterator[NDArray[Any]]:
         """Lend a private copy of the gradient, which becomes the base if the block succeeds."""
@@ -224,7 +229,7 @@ class Leaf(Node):
                     "this tensor's gradient is already lent by mutable_grad(), and one of two "
                     "edits would be lost. Leave the other block first, or share a lock."
                 )
-            self._end_asides()
+            self.end_asides()
             loan = self._loan = _Loan()
             lent = {id(part) for part in self.parts}
             keep_alive, terms = list(self.parts), self._terms(len(self.parts))
@@ -236,7 +241,7 @@ class Leaf(Node):
             array.flags.writeable = False
             with GRAPH_LOCK:
                 if not loan.void:  # else it was set or taken meanwhile, which came later
-                    self._end_asides()
+                    self.end_asides()
                     self._restart(edited, [part for part in self.parts if id(part) not in lent])
             del keep_alive
         finally:
@@ -246,10 +251,6 @@ class Leaf(Node):
     def _void_loan(self) -> None:
         if self._loan is not None:
             self._loan.void = True
-
-    def _end_asides(self) -> None:
-        for owner in list(self.aside):
-            self.put_back(owner)
 
     def _merge(self, parts: list[tuple[OrderKey, Any]]) -> None:
         base, parts = self._base, sorted(parts + self.parts, key=_key_of)

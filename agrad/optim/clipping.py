@@ -68,6 +68,9 @@ def _clip(leaves: list[Leaf], limit: float, order: float, error_if_nonfinite: bo
         _under_way[owner] = leaves
         while True:
             with GRAPH_LOCK:
+                if all(leaf.empty and owner not in leaf.aside for leaf in leaves):
+                    for leaf in leaves:  # any gradient is with another clip, and not of norm 0
+                        leaf.end_asides()
                 terms = [leaf.set_aside(owner) for leaf in leaves]
             arrays = [[concrete(term, "clips gradients") for term in some] for some in terms]
             rounds += 1

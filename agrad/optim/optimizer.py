@@ -18,6 +18,7 @@ from agrad.graph.interpreter import unrepeatable
 from agrad.graph.kernels import run_kernels
 from agrad.optim.steps import Step, StepQueue
 from agrad.optim.updates import Options, Rule, State
+from agrad.tensors.roots import writable_root
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
@@ -82,6 +83,7 @@ class Optimizer:
                     "a computed tensor cannot be trained. Pass the leaves that it came from, or "
                     "make it one with t.detach().requires_grad_()."
                 )
+            writable_root(param)  # raises for a snapshot's parameter
             if id(param) in known:
                 raise ValueError("a parameter is listed twice. Put each in one group, once.")
             known.add(id(param))

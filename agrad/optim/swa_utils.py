@@ -97,7 +97,8 @@ class AveragedModel(Module):
 
     def _pairs(self, model: Module) -> tuple[list[tuple[Tensor, Tensor]], ...]:
         """Our tensors, each with the model's: those to average, and those to copy."""
-        averaged, copied = [], []
+        averaged: list[tuple[Tensor, Tensor]] = []
+        copied: list[tuple[Tensor, Tensor]] = []
         for members, average in (("named_parameters", True), ("named_buffers", self.use_buffers)):
             ours, theirs = (list(getattr(x, members)()) for x in (self.module, model))
             shapes = [[(name, x.shape) for name, x in some] for some in (ours, theirs)]

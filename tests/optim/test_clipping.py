@@ -90,6 +90,13 @@ async def test_an_edit_that_is_made_meanwhile_is_kept(w):
     assert ((await task).item(), w.grad[0].item()) == (0.5, 0.5)
 
 
+async def test_a_second_clip_of_the_same_gradient_is_not_skipped(w):
+    task = await clipping(w)
+    assert clip_grad_norm_(w, 0.5).item() == 3
+    await task
+    assert w.grad[0].item() == pytest.approx(0.5)
+
+
 async def test_a_cancelled_clip_leaves_the_gradient_for_a_step(w):
     task = await clipping(w)
     task.cancel()

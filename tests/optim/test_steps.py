@@ -177,7 +177,11 @@ def test_a_step_on_a_snapshot_is_refused_and_leaves_the_gradients():
     model = nn.Linear(1, 1)
     model([1.0]).sum().backward_sync()
     with pytest.raises(ValueError, match="snapshot"):
-        SGD([model.bias, model.snapshot().weight]).step()
+        SGD(model.snapshot().parameters())
+    optimizer = SGD([model.bias])
+    optimizer.param_groups[0]["params"].append(model.snapshot().weight)
+    with pytest.raises(ValueError, match="snapshot"):
+        optimizer.step()
     model([1.0]).sum().backward_sync(max_staleness=0)
     assert (model.weight.grad.item(), model.bias.grad.item()) == (2, 2)
 
