@@ -72,14 +72,15 @@ async def heartbeat(stalls: list[float]) -> None:
         stalls.append(time.perf_counter() - start - BEAT)
 
 
-async def learn(
+def learn(
     model: nn.Module, optimizer: ag.optim.Optimizer, data: Digits, steps: int, bar: tqdm
 ) -> None:
+    """An ordinary training loop. Under `ag.compute`, other tasks run between its ops."""
     for _ in range(steps):
         rows = nn.generator().integers(len(data.labels), size=BATCH)  # this task's own draws
         loss = F.cross_entropy(model(data.images[rows]), data.labels[rows], label_smoothing=0.1)
-        # The others step while this call runs, so its gradient is for slightly older weights.
-        await loss.backward(max_staleness=4 * TASKS)
+        # The others step meanwhile, so this gradient is for slightly older weights.
+        loss.backward_sync(max_staleness=4 * TASKS)
         optimizer.param_groups[0]["lr"] = RATE * (1 - bar.n / bar.total)
         optimizer.step()
         bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
@@ -100,17 +101,18 @@ async def train(data: Digits, held_out: Digits, steps: int = STEPS) -> Report:
     optimizer = ag.optim.Adam(model.parameters(), RATE, betas=(0.0, 0.99))
 
     stalls = [0.0]
-    with ag.profile() as trace, tqdm(total=TASKS * steps, unit="step") as bar:
+    with ag.profile() as profile, tqdm(total=TASKS * steps, unit="step") as bar:
         start = time.perf_counter()
         beating = asyncio.create_task(heartbeat(stalls))
-        await asyncio.gather(*(learn(model, optimizer, data, steps, bar) for _ in range(TASKS)))
+        work = (ag.compute(learn, model, optimizer, data, steps, bar) for _ in range(TASKS))
+        await asyncio.gather(*work)
         beating.cancel()
         seconds = time.perf_counter() - start
 
     with ag.no_grad():
         guesses = model.eval()(held_out.images).numpy().argmax(axis=1)
     weights = b"".join(parameter.numpy().tobytes() for parameter in model.parameters())
-    pooled = [event.pooled for event in trace.events]
+    pooled = [event.pooled for event in profile.events]
     return Report(
         accuracy=float(np.mean(guesses == held_out.labels)),
         seconds=seconds,
@@ -123,6 +125,7 @@ async def train(data: Digits, held_out: Digits, steps: int = STEPS) -> Report:
 
 def main() -> None:
     data, held_out = split_digits()
+    ag.warm_up()
     gc.freeze()  # else a full collection walks all of scikit-learn, on the loop
     try:
         report = run(train(data, held_out))
@@ -130,7 +133,7 @@ def main() -> None:
         sys.exit("Stopped.")
     print(f"Test accuracy:    {report.accuracy:.1%} of {len(held_out.labels)} held-out digits")
     print(f"Training time:    {report.seconds:.1f} s, by {TASKS} tasks")
-    print(f"Nodes:            {report.inline} inline, {report.pooled} in the pool")
+    print(f"Work:             {report.inline} nodes inline, {report.pooled} jobs in the pool")
     print(f"Worst loop stall: {report.worst_stall * 1000:.1f} ms")
     print(f"Weights hash:     {report.weights_hash}")
 

@@ -17,6 +17,7 @@ from agrad.diagnostics.scopes import Watcher
 from agrad.diagnostics.waits import definition, open_calls, quote
 from agrad.diagnostics.watchdog import Watchdog
 from agrad.engine.backward.call import Call
+from agrad.engine.backward.visit import Procedure
 from agrad.engine.commit.transaction import Transaction
 from agrad.engine.drivers import blocking
 from agrad.engine.drivers.requests import Await, UserCode
@@ -83,6 +84,8 @@ class Debugger(Watcher):
             self._report(work, "slow", place, f"{text} {fix}")
 
     def computed(self, call: Call, node: Node, grad: Any, parts: Sequence[Any]) -> None:
+        if isinstance(node.op, Procedure) and node.op.inner_nodes is not None:
+            return  # each of those has been looked at
         if call.transaction in self._not_finite or not (found := _not_finite(parts)):
             return
         self._not_finite.add(call.transaction)

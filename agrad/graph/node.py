@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -118,6 +120,19 @@ class Bundle:
             known = self.parts.get(position)
             self.parts[position] = grad if known is None else known + grad
         return self
+
+
+class Terms:
+    """Several small gradients on one edge, which are added one by one, as if each had its own."""
+
+    __slots__ = ("_terms",)
+
+    def __init__(self, *terms: Any) -> None:
+        self._terms = terms
+
+    def added_to(self, total: Any) -> Any:
+        terms = self._terms if total is None else (total, *self._terms)
+        return functools.reduce(operator.add, terms)
 
 
 class Output(Node):

@@ -92,9 +92,21 @@ class Layout(Rules):
 
     `values` and `shapes` index the op's *sources*: its arguments, then `out`, then `stash`. A
     node saves them as a tuple or, if the layout is `single`, saves its one operand or output as is.
+    `declared` has each rule unwrapped, with the places of its arguments among the saved values.
     """
 
-    __slots__ = ("_lifted", "_out", "op", "recorded", "shapes", "single", "stash", "values")
+    __slots__ = (
+        "_lifted",
+        "_out",
+        "declared",
+        "op",
+        "recorded",
+        "repairs",
+        "shapes",
+        "single",
+        "stash",
+        "values",
+    )
 
     def __init__(
         self,
@@ -117,10 +129,15 @@ class Layout(Rules):
         order = values + shapes
         frees = any(source < operands or source >= len(sources) - 2 for source in self.values)
         self.single = frees and len(order) == 1 and order != ["stash"]
-        bound = [
-            rule if self.single and own else bind(rule, [order.index(need) for need in own])
+        declared = [
+            (rule, [order.index(need) for need in own])
             for rule, own in zip(rules, needs, strict=True)
         ]
+        bound = [
+            rule if self.single and places else bind(rule, places) for rule, places in declared
+        ]
+        self.declared: list[tuple[Callable[..., Any], list[int]]] | None = declared
+        self.repairs = False
         self._out = values.index("out") if "out" in values else None
         self.stash = values.index("stash") if "stash" in values else None
         # (place in the saved values, place in a variadic op's list, which parent)
@@ -131,6 +148,14 @@ class Layout(Rules):
         ]
         super().__init__(name, tuple(bound), frees, self._lift if frees else None)
         self.takes_patches = op.takes_patches
+
+    def conjugate(self) -> None:
+        """See Note [Complex gradients]."""
+        self.rules, self.declared = tuple(map(conjugating, self.rules)), None
+
+    def repair_zeros(self) -> None:
+        """See Note [Zero gradients]."""
+        self.rules, self.repairs = tuple(map(repairing_zeros, self.rules)), True
 
     def _lift(self, node: Node, saved: Any) -> Any:
         values = [saved] if self.single else saved

@@ -218,9 +218,9 @@ class Op:
             needs.append(self._needs[index])
         layout = Layout(self, self._sources, rules, needs, recorded)
         if is_complex and self._holomorphic:
-            layout.rules = tuple(map(layouts.conjugating, layout.rules))
+            layout.conjugate()
         if self._repair:
-            layout.rules = tuple(map(layouts.repairing_zeros, layout.rules))
+            layout.repair_zeros()
         return layout
 
     def _record(

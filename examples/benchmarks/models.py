@@ -1,5 +1,6 @@
 """What is differentiated. Each model is written once, for any library that `xp` stands for."""
 
+import importlib
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -53,12 +54,19 @@ class Solver:
         def slopes(x: Any, y: Any) -> tuple[Any, Any]:
             return x * (a - b * y), y * (c * x - d)
 
-        for _ in range(self.steps):
+        def step(_: int, state: tuple[Any, Any]) -> tuple[Any, Any]:
+            x, y = state
             x1, y1 = slopes(x, y)
             x2, y2 = slopes(x + h / 2 * x1, y + h / 2 * y1)
             x3, y3 = slopes(x + h / 2 * x2, y + h / 2 * y2)
             x4, y4 = slopes(x + h * x3, y + h * y3)
-            x, y = x + h / 6 * (x1 + 2 * (x2 + x3) + x4), y + h / 6 * (y1 + 2 * (y2 + y3) + y4)
+            return x + h / 6 * (x1 + 2 * (x2 + x3) + x4), y + h / 6 * (y1 + 2 * (y2 + y3) + y4)
+
+        if xp.__name__ == "jax.numpy":  # it takes minutes to compile the loop unrolled
+            x, y = importlib.import_module("jax.lax").fori_loop(0, self.steps, step, (x, y))
+        else:
+            for index in range(self.steps):
+                x, y = step(index, (x, y))
         return xp.sum(x * y)
 
 

@@ -29,6 +29,25 @@ class Jitted(Agrad):
         return self._loss(*self.data)
 
 
+class JittedGradient(Agrad):
+    """The whole gradient is one replay, and no backward call is made."""
+
+    def __init__(self, model: Model) -> None:
+        import agrad as ag
+
+        super().__init__(model)
+        self.params = [param.detach() for param in self.params]
+        self._compute = ag.compute
+        self._grad = ag.func.jit(ag.func.grad(functools.partial(model.loss, np)))
+        self._grads: Any = None
+
+    async def step(self) -> None:
+        self._grads = await self._compute(self._grad, self.params, self.data)
+
+    def gradient(self) -> NDArray[Any]:
+        return np.concatenate([grad.numpy().ravel()[:1000] for grad in self._grads])
+
+
 class TorchFunc(Peer):
     name = "torch"
 
@@ -98,8 +117,10 @@ def allocated(kind: type[Peer], model: Model) -> Callable[[], Sample]:
     return on_uvloop(sample)
 
 
-def _speed(title: str, model: Model, steps: int, limit: float, tasks: int = 1) -> Case:
-    kinds = {"agrad": Jitted, PLAIN: Agrad, TORCH: Torch, "torch.func": TorchFunc, "jax.jit": Jax}
+def _speed(
+    title: str, model: Model, steps: int, limit: float, tasks: int = 1, ours: type[Peer] = Jitted
+) -> Case:
+    kinds = {"agrad": ours, PLAIN: Agrad, TORCH: Torch, "torch.func": TorchFunc, "jax.jit": Jax}
     if isinstance(model, Network) and tasks == 1:
         kinds["products alone"] = Products
     entries = {name: Entry(with_first, (kind, model, steps, tasks)) for name, kind in kinds.items()}
@@ -115,7 +136,8 @@ _MLP, _SMALL = Network(128, 256, 4), Network(16, 32, 2)
 CASES = [
     _speed("chain of 1,000 ops", Chain(1000), 10, 0.3),
     _speed("RK4 solver, 20 steps", Solver(20), 10, 0.3),
-    _speed("64 tasks, small networks", _SMALL, 10, 0.5, tasks=64),
+    _speed("64 tasks, each awaiting backward()", _SMALL, 10, 0.5, tasks=64),
+    _speed("64 tasks, each awaiting compute(jit(grad))", _SMALL, 10, 0.5, 64, JittedGradient),
     _speed("MLP 128x256", _MLP, 40, 1.0),
     _against_plain("MLP 128x256", allocated, _MLP, "MB", 1.0),
     _against_plain("first call of the chain", first_steps, Chain(1000), "ms", 10),

@@ -12,7 +12,7 @@ from agrad.engine.backward.gradients import conform
 from agrad.engine.backward.plan import UNNEEDED, Plan
 from agrad.engine.backward.replays import Replays
 from agrad.graph import costs
-from agrad.graph.node import Node
+from agrad.graph.node import Node, Terms
 from agrad.graph.patches import Patched, elements_to_add, for_rules
 from agrad.graph.value import wrap
 from agrad.modes import MODE
@@ -186,7 +186,7 @@ class Flow:
                 return interpreter.apply_rules(node, grad, saved, receivers, _apply_to_tensors)
             if self._create_graph and node.op.lift is not None:
                 saved = node.op.lift(node, saved)
-            return _apply(node, grad, saved, receivers)
+            return run_rules(node, grad, saved, receivers)
         except Exception as error:
             error.add_note(f"Raised in the backward of `{node.op.name}`.")
             raise
@@ -206,7 +206,9 @@ class Flow:
             return
         total = self._grads[position]
         while True:
-            if total is None:
+            if type(part) is Terms:
+                total = part.added_to(total)
+            elif total is None:
                 total = part
             elif part is not None:
                 if part.size >= _LARGE and elements_to_add(total, part) >= _LARGE:
@@ -244,7 +246,8 @@ class Flow:
             del table[size:]
 
 
-def _apply(node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]) -> list[Any]:
+def run_rules(node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]) -> list[Any]:
+    """The gradient of each parent that has a receiver."""
     return [
         None if receiver is None else conform(rule(grad, saved), receiver)
         for rule, receiver in zip(node.op.rules, receivers, strict=True)
@@ -264,4 +267,4 @@ def _apply_to_tensors(
 
     if node.op.lift is not None:
         saved = node.op.lift(node, saved)
-    return _apply(node, grad, followed(saved), receivers)
+    return run_rules(node, grad, followed(saved), receivers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -17,25 +18,31 @@ from agrad.primitives.subclasses import MASKED, is_masked
 def conform(grad: Any, node: Node) -> Any:
     """Undo broadcasting and type promotion. On a tensor, that is recorded too."""
     shape = node.shape
-    if type(grad) is np.ndarray and grad.dtype.char in "fd" and grad.shape[1:] == shape != ():
-        grad = np.add.reduce(grad, 0)  # a bias: what the lines below do, without their checks
-    elif grad.shape != shape:
-        if not _stretches(shape, grad.shape):
-            raise GradientShapeError(
-                f"a rule gave a gradient of shape {grad.shape} for an operand of shape {shape}."
-            )
-        added = len(grad.shape) - len(shape)
-        axes = tuple(range(added))
-        if 1 in shape:
-            axes += tuple(added + axis for axis, length in enumerate(shape) if length == 1)
-        # Half precision cannot even count past 2048.
-        wide = np.float32 if grad.dtype == np.float16 else None
-        grad = grad.sum(axis=axes, dtype=wide).reshape(shape)
+    if grad.shape != shape:
+        axes = _broadcast_axes(shape, grad.shape)
+        if type(grad) is np.ndarray and grad.dtype.char in "fd":
+            # What `sum` would call, three layers further down.
+            grad = np.add.reduce(grad, axes, None, None, 1 in shape)
+            grad = grad if grad.shape == shape else grad.reshape(shape)
+        else:
+            wide = np.float32 if grad.dtype == np.float16 else None  # which cannot count past 2048
+            grad = grad.sum(axis=axes, dtype=wide).reshape(shape)
     if grad.dtype != node.dtype:
         if grad.dtype.kind == "c" and node.dtype.kind != "c":
             grad = grad.real
         grad = grad.astype(node.dtype)
     return grad
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_axes(shape: Shape, wider: Shape) -> tuple[int, ...]:
+    """The axes of `wider` that broadcasting has added to `shape`, or may have stretched."""
+    if not _stretches(shape, wider):
+        raise GradientShapeError(
+            f"a rule gave a gradient of shape {wider} for an operand of shape {shape}."
+        )
+    added = len(wider) - len(shape)
+    return (*range(added), *(added + axis for axis, length in enumerate(shape) if length == 1))
 
 
 def accept(

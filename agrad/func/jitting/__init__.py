@@ -1,5 +1,6 @@
 """`jit`: a function's ops are recorded once, and replayed without tensors, nodes or a plan.
 
-Read `steps` for what is replayed, `recorder` for how it is found, `program` and `backward` for a
-replay and its gradient, and `jit` for the cache. `closures` and `checking` guard against change.
+Read `steps` for what is replayed, `recorder` and `outside` for how it is found, and `program` for a
+replay. Its gradient is in `recorded_graph`, `rule_table` and `backward`. `jit` has the cache, and
+`signatures`, `closures` and `checking` tell when a program no longer fits.
 """

@@ -10,10 +10,10 @@ from typing import Any, ParamSpec, TypeVar, cast
 from agrad.errors import JitWarning, user_line
 from agrad.forks import GRAPH_LOCK
 from agrad.func import trees
-from agrad.func.jitting.backward import Unreplayable
 from agrad.func.jitting.checking import first_difference
 from agrad.func.jitting.closures import Reachable
 from agrad.func.jitting.program import Program
+from agrad.func.jitting.recorded_graph import Unreplayable
 from agrad.func.jitting.recorder import Recorder
 from agrad.func.jitting.results import Results, as_result, opaque_item
 from agrad.func.jitting.signatures import Arguments, is_input, refuse_unhashable

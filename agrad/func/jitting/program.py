@@ -8,6 +8,7 @@ from typing import Any
 from agrad.forks import fence
 from agrad.func.jitting.backward import Backward
 from agrad.func.jitting.closures import Reachable
+from agrad.func.jitting.recorded_graph import RecordedGraph
 from agrad.func.jitting.recorder import Recorder
 from agrad.func.jitting.results import Results
 from agrad.func.jitting.steps import Segment, segments
@@ -49,7 +50,8 @@ class Program:
             for node in found.nodes
             if first_with[node] != index
         }
-        self._backward = Backward(name, recorder, first_with, results.nodes(), len(self.initial))
+        graph = RecordedGraph(recorder, first_with, results.nodes())
+        self._backward = Backward(name, graph, len(self.initial))
         self._segments: list[Segment] | None = None  # made when first needed: it may never be
 
     def inputs(self, arguments: list[Value]) -> list[Value] | None:
@@ -70,7 +72,7 @@ class Program:
 
     def replay(self, tensors: Sequence[Value]) -> Any:
         if self._segments is None:
-            kept = {*self.results.slots, *self._backward.saved_slots}
+            kept = {*self.results.slots, *self._backward.graph.saved_slots}
             self._segments = segments(self.steps, kept, self._slots)
         memory = self.initial.copy()
         nodes = [tensor._node for tensor in tensors]  # before the arrays: see Note [Writes]

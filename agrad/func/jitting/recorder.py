@@ -16,16 +16,16 @@ from typing import Any
 
 import numpy as np
 
-from agrad.engine.backward.gradients import conform
+from agrad.engine.backward.flow import run_rules
 from agrad.errors import user_frame
 from agrad.func.jitting.outside import Outside
+from agrad.func.jitting.rule_steps import add_rule
 from agrad.func.jitting.steps import Builder, ErrorState, Line, Slot
-from agrad.graph import costs
 from agrad.graph.batched import Batched
 from agrad.graph.interpreter import Interpreter, RunRules, interpreting
 from agrad.graph.kernels import run_kernel
 from agrad.graph.node import Bundle, Node, Rules
-from agrad.graph.patches import dense
+from agrad.graph.patches import PATCHED_FROM, dense
 from agrad.graph.value import Value, wrap
 from agrad.modes import MODE
 from agrad.primitives.constant_op import ConstantOp, as_followed
@@ -137,21 +137,20 @@ class Recorder(Interpreter):
             self.unrepeatable("differentiates a graph that was recorded outside the function")
         if MODE.get().enabled or not isinstance(node.op, Layout):  # rules that record are ops
             return run(node, grad, saved, receivers)
-        parts: list[Any] = []
-        errors = self._error_state()
-        for rule, receiver in zip(node.op.rules, receivers, strict=True):
-            if receiver is None:
-                parts.append(None)
-                continue
-            like, cost = shape_only(receiver), node.cost / len(receivers) - costs.NODE
-            function = functools.partial(_apply_rule, rule, like)
-            part = run_kernel(node.op.name, cost, function, _arrays(grad), saved)
-            if self._recording:
-                slots = self._slot_of_gradient(grad), self.builder.slot_of(self.saved[node], errors)
-                fields = {"name": node.op.name, "line": self.lines[node], "errors": errors}
-                slot = self.builder.add(function, *slots, cost=cost, **fields)
-                part = wrap(self._follow(part.view(), slot))
-            parts.append(part)
+        parts = run_kernel(
+            node.op.name, node.cost, _rules_on_arrays, node, _arrays(grad), saved, receivers
+        )
+        if not self._recording:
+            return parts
+        given, builder, errors = self._slot_of_gradient(grad), self.builder, self._error_state()
+        fields: dict[str, Any] = {"line": self.lines[node], "errors": errors}
+        for index, (part, receiver) in enumerate(zip(parts, receivers, strict=True)):
+            if receiver is not None:
+                like = shape_only(receiver)
+                slot = add_rule(builder, node, self.saved[node], index, given, like, **fields)
+                if not part.ndim or part.size >= PATCHED_FROM:
+                    slot = builder.add(_as_array, slot, errors=errors)
+                parts[index] = wrap(self._follow(part.view(), slot))
         return parts
 
     def read(self, tensor: Value, what: str) -> None:
@@ -277,8 +276,15 @@ def _node_of(result: Any) -> Node | None:
     return None
 
 
-def _apply_rule(rule: Callable[[Any, Any], Any], like: Node, grad: Any, saved: Any) -> Any:
-    return np.asarray(dense(conform(rule(grad, saved), like)))
+def _rules_on_arrays(
+    node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
+) -> list[Any]:
+    parts = run_rules(node, grad, saved, receivers)
+    return [None if part is None else _as_array(part) for part in parts]
+
+
+def _as_array(grad: Any) -> Any:
+    return np.asarray(dense(grad))
 
 
 def _arrays(grad: Any) -> Any:

@@ -49,6 +49,9 @@ class Results:
         self._recorder: Recorder | None = recorder
         self._tree = trees.mapped(self._note, returned)
         self._recorder = None
+        self._is_flat = type(returned) in (list, tuple) and all(
+            type(x) is _Place for x in self._tree
+        )
 
     def nodes(self) -> list[Node | None]:
         return self._nodes
@@ -64,6 +67,8 @@ class Results:
         tensors = list(map(self._tensor, arrays, nodes, self._scalars, self._shared))
         if type(self._tree) is _Place:
             return tensors[0]
+        if self._is_flat:
+            return type(self._tree)(tensors)
         return trees.mapped(lambda x: tensors[x.index] if type(x) is _Place else x, self._tree)
 
     @staticmethod

@@ -12,6 +12,8 @@ from agrad.graph.scalars import as_buffer, is_scalar
 from agrad.graph.value import Value, wrap
 from agrad.primitives.strides import copy_with_gaps
 
+_SEQUENCES = (list, tuple)
+
 
 def is_input(item: Any) -> bool:
     """NumPy's integers are compared by value, as Python's are: they tend to be sizes or indices."""
@@ -39,8 +41,9 @@ class Arguments:
     def _key(self, item: Any) -> Any:
         if isinstance(item, Value):
             self.tensors.append(item)
-            return describe(item), item._array.ndim or is_scalar(item)
-        if isinstance(item, list | tuple):
+            description = describe(item)
+            return description if description[0] else (description, is_scalar(item))
+        if isinstance(item, _SEQUENCES):
             return type(item), *map(self._key, item)
         if isinstance(item, dict):
             return type(item), *[(key, self._key(x)) for key, x in item.items()]

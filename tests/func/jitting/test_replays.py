@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import agrad as ag
 from agrad import nn
 from agrad.func import grad, hessian, jacobian, jit, vmap
+from agrad.func.jitting.rule_table import _KEEP_NAN
 from agrad.nn import functional as F
 from tests.support import bits, chain, leaf, noise
 
@@ -127,12 +128,26 @@ def test_second_derivatives_agree(case):
 
 
 def test_the_uses_of_a_large_input_are_summed_as_they_come(monkeypatch):
-    monkeypatch.setattr("agrad.func.jitting.backward._MOST_HELD_BYTES", 0)
+    monkeypatch.setattr("agrad.func.jitting.recorded_graph._TOO_MANY", 0)
     w = leaf(noise(0, 8, 8))
     fast = jit(lambda x: np.sum(x @ w @ w @ w))
     first, second = (ag.grad_sync(fast(noise(1, 8)), w)[0] for _ in range(2))
     assert len(fast(noise(1, 8))._node.parents) == 1
     assert bits(first) == bits(second)
+
+
+@pytest.mark.parametrize("ufunc", sorted(_KEEP_NAN, key=str), ids=str)
+def test_a_zero_gradient_stays_zero_through_nan_and_infinity(ufunc):
+    def function(x, y):
+        return np.sum(np.where([1, 0, 0, 0, 1], ufunc(*[x * y, y][: ufunc.nin]) * y, 0))
+
+    def gradients(function):
+        tensors = [leaf([1, np.nan, 0, -np.inf, 2]), leaf([2, 1, 0, np.inf, 3])]
+        with np.errstate(all="ignore"):
+            return [x.tolist() for x in ag.grad_sync(function(*tensors), tensors)]
+
+    fast = jit(function)
+    assert gradients(fast) == gradients(fast) == gradients(function)
 
 
 def test_only_the_wanted_gradients_of_the_used_outputs_are_computed():
