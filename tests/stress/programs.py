@@ -12,7 +12,6 @@ from unittest import mock
 
 import numpy as np
 import uvloop
-from hypothesis import strategies as st
 
 import agrad as ag
 from agrad.engine.backward import flow
@@ -33,7 +32,9 @@ class Step(NamedTuple):
 class Call(NamedTuple):
     body: tuple
     accumulates: bool
+    computes: bool  # forward, backward and an optimiser step, all under `ag.compute`
     cancel_at: int | None  # a loop turn
+    cancel_after: int | None  # under `compute`, so many steps of its forward
 
 
 class Program(NamedTuple):
@@ -41,31 +42,31 @@ class Program(NamedTuple):
     workers: tuple  # for two runs
     uvloop: bool
     heavy_sums: bool
+    short_slices: bool
     seed: int
 
 
-def bodies(depth):
-    number = st.integers(0, 9999)
-    step = st.builds(Step, st.sampled_from(FLAT), number)
-    if depth:
-        step = st.one_of(step, st.builds(Step, st.sampled_from(DEEP), number, bodies(depth - 1)))
-    return st.lists(step, min_size=1, max_size=2 + 2 * depth).map(tuple)
+def random_body(rng, depth):
+    def step():
+        if depth and rng.random() < 0.3:
+            return Step(rng.choice(DEEP), rng.randrange(10_000), random_body(rng, depth - 1))
+        return Step(rng.choice(FLAT), rng.randrange(10_000))
+
+    return tuple(step() for _ in range(rng.randint(1, 2 + depth)))
 
 
-calls = st.builds(
-    Call,
-    bodies(2),
-    st.sampled_from([True, True, True, False]),
-    st.integers(0, 399).map(lambda turn: turn if 0 < turn < 60 else None),
-)
-programs = st.builds(
-    Program,
-    st.lists(calls, min_size=1, max_size=4).map(tuple),
-    st.tuples(st.integers(0, 8), st.integers(0, 8)),
-    st.booleans(),
-    st.booleans(),
-    st.integers(0, 2**16),
-)
+def random_call(rng):
+    body, computes = random_body(rng, 2), rng.random() < 0.4
+    cancel_at = rng.randint(1, 59) if rng.random() < 0.1 else None
+    cancel_after = rng.randint(0, len(body) + 2) if computes and rng.random() < 0.25 else None
+    return Call(body, rng.random() < 0.75, computes, cancel_at, cancel_after)
+
+
+def random_program(seed):
+    rng = random.Random(seed)
+    calls = tuple(random_call(rng) for _ in range(rng.randint(1, 4)))
+    workers = rng.randint(0, 8), rng.randint(0, 8)
+    return Program(calls, workers, rng.random() < 0.5, rng.random() < 0.3, rng.random() < 0.5, seed)
 
 
 class Injected(Exception):
@@ -77,6 +78,9 @@ class World:
 
     With `committed`, it is the oracle. Its hooks are plain, its calls block, no error is raised,
     and only the calls that committed in the real run write `.grad`.
+
+    Calls under `compute` also train one `weight` together. Which value each reads, and which
+    gradients each step takes, depend on the schedule, so the oracle is told those.
     """
 
     def __init__(self, program, committed=None):
@@ -87,6 +91,12 @@ class World:
         self.is_oracle = committed is not None
         self.committed = committed if self.is_oracle else set()
         self.doomed, self.results, self.log = set(), {}, []
+        self.weight = ag.tensor(values[0] + 2, requires_grad=True)
+        self.optimizer = ag.optim.SGD([self.weight], lr=0.01, momentum=0.5)
+        self.started = []  # top-level calls, in the order of their tickets
+        self.read = {}  # by call, the weight that it saw
+        self.steps = []  # for each, the calls that had committed before it
+        self.countdowns = {}  # by call, the steps until it is cancelled, and its task
 
     def loss(self, body, path):
         return self.build(body, [*self.leaves, self.trunk], path).sum()
@@ -95,9 +105,33 @@ class World:
         values = list(inputs)
         for index, step in enumerate(body):
             x, y = (values[-1 - step.number // k % len(values)] for k in (1, 11))
+            self.count_down(path[0])
             scale = 0.3 + step.number % 17 / 10  # so that the order of a sum shows in its bits
             values.append(self.apply(step, x, y, (*path, index)) * scale)
         return sum(values[len(inputs) :])
+
+    def count_down(self, number):
+        """Have the call cancelled from outside, at whichever op next gives way."""
+        if number in self.countdowns:
+            left, task = self.countdowns.pop(number)
+            if left:
+                self.countdowns[number] = left - 1, task
+            else:
+                task.get_loop().call_soon(task.cancel)
+
+    def train(self, call, number):
+        """A plain training step, for `ag.compute`."""
+        path, weight = (number,), self.weight * 1.0
+        self.read[number] = weight.detach()
+        loss = self.loss(call.body, path) * weight.sum()
+        self.count_down(number)
+        self.started.append(number)
+        self.call_blocking(loss, path, call.accumulates)
+        self.count_down(number)
+        if self.weight.grad is not None:
+            self.steps.append(set(self.committed))
+            self.optimizer.step()
+            self.log.append((number, "stepped"))
 
     def apply(self, step, x, y, path):
         match step.kind:
@@ -134,9 +168,17 @@ class World:
         await turns(step.number % 7)
         if step.kind == "fail" and step.number % 4 == 1:
             raise Injected
-        if step.body:
+        accumulates = step.kind != "nested grad"
+
+        def nested():
             with ag.enable_grad():
-                call = self.call(self.loss(step.body, path), path, step.kind != "nested grad")
+                self.call_blocking(self.loss(step.body, path), path, accumulates)
+
+        if step.body and step.number % 3 == 0:
+            await ag.compute(nested)
+        elif step.body:
+            with ag.enable_grad():
+                call = self.call(self.loss(step.body, path), path, accumulates)
             await (asyncio.gather(call) if step.number % 2 else call)
         return grad * 2
 
@@ -147,13 +189,28 @@ class World:
             grads = ag.grad_sync(loss, self.leaves, retain_graph=True, allow_unused=True)
             self.results[path] = [bits(grad) for grad in grads]
 
+    def note_commit(self, loss, path):
+        # Callbacks may fail or be cancelled after the commit, so ask before them.
+        loss.register_hook(lambda _: ag.queue_callback(lambda: self.committed.add(path)))
+
     async def call(self, loss, path, accumulates):
+        if len(path) == 1:
+            self.started.append(path[0])
         if accumulates:
-            # Callbacks may fail or be cancelled after the commit, so ask before them.
-            loss.register_hook(lambda _: ag.queue_callback(lambda: self.committed.add(path)))
+            self.note_commit(loss, path)
             await loss.backward(retain_graph=True)
         else:
             grads = await ag.grad(loss, self.leaves, retain_graph=True, allow_unused=True)
+            self.results[path] = [bits(grad) for grad in grads]
+        self.log.append((*path, "returned"))
+
+    def call_blocking(self, loss, path, accumulates):
+        options = {"retain_graph": True, "max_staleness": 4}
+        if accumulates:
+            self.note_commit(loss, path)
+            loss.backward_sync(**options)
+        else:
+            grads = ag.grad_sync(loss, self.leaves, allow_unused=True, **options)
             self.results[path] = [bits(grad) for grad in grads]
         self.log.append((*path, "returned"))
 
@@ -196,10 +253,16 @@ def uneven_pool(seed):
 
 
 async def together(world, program):
-    tasks = [
-        asyncio.create_task(world.call(world.loss(call.body, (i,)), (i,), call.accumulates))
-        for i, call in enumerate(program.calls)
-    ]
+    def start(number, call):
+        if not call.computes:
+            loss = world.loss(call.body, (number,))
+            return asyncio.create_task(world.call(loss, (number,), call.accumulates))
+        task = asyncio.create_task(ag.compute(world.train, call, number))
+        if call.cancel_after is not None:
+            world.countdowns[number] = call.cancel_after, task
+        return task
+
+    tasks = [start(number, call) for number, call in enumerate(program.calls)]
     last = max(call.cancel_at or 0 for call in program.calls)
     for turn in range(1, last + 1):
         await asyncio.sleep(0)
@@ -218,7 +281,9 @@ def run_together(program, workers, seed):
     with uneven_pool(seed), asyncio.Runner(loop_factory=factory) as runner:
         outcomes = runner.run(together(world, program))
     assert not ag.open_calls(), "a call remains"
-    assert not any(leaf._accumulator().parts for leaf in world.leaves), "a held part remains"
+    leaves = [leaf._accumulator() for leaf in (*world.leaves, world.weight)]
+    assert not any(leaf.parts for leaf in leaves), "a held part remains"
+    assert not leaves[-1].pending_writes, "a step remains"
     return world, outcomes
 
 
@@ -228,11 +293,14 @@ def check(program):
         if program.heavy_sums:  # so that tiny arrays take the paths of large ones
             stack.enter_context(mock.patch.object(flow, "_LARGE", 1))
             stack.enter_context(mock.patch.object(costs, "ELEMENT", costs.HEAVY / 9))
+        if program.short_slices:  # so that `compute` gives way at every other op
+            stack.enter_context(mock.patch.object(costs, "SLICE", 2 * costs.OP))
         world, outcomes = run_together(program, program.workers[0], program.seed)
         check_against_oracle(program, world, outcomes)
         if all(call.cancel_at is None for call in program.calls):
             again, _ = run_together(program, program.workers[1], program.seed + 1)
             assert again.log == world.log, "the schedule differs between runs"
+            assert bits(again.weight) == bits(world.weight), "the weight differs between runs"
 
     ag.configure(workers=0)
     for thread in set(threading.enumerate()) - threads:
@@ -242,12 +310,17 @@ def check(program):
 
 def check_against_oracle(program, world, outcomes):
     oracle = World(program, world.committed)
-    for i, call in enumerate(program.calls):
-        oracle.call_now(oracle.loss(call.body, (i,)), (i,), call.accumulates)
+    weights = {i: ag.tensor(read, requires_grad=True) for i, read in world.read.items()}
+    for i in world.started:
+        call = program.calls[i]
+        loss = oracle.loss(call.body, (i,))
+        oracle.call_now(loss * weights[i].sum() if call.computes else loss, (i,), call.accumulates)
 
     for i, (call, outcome) in enumerate(zip(program.calls, outcomes, strict=True)):
         if isinstance(outcome, asyncio.CancelledError):
-            assert call.cancel_at is not None, "a call was cancelled by another"
+            assert (call.cancel_at, call.cancel_after) != (None, None), (
+                "a call was cancelled by another"
+            )
         elif i in oracle.doomed:
             assert isinstance(outcome, Injected), f"expected the injected error, got {outcome!r}"
         else:
@@ -257,3 +330,21 @@ def check_against_oracle(program, world, outcomes):
         assert grads == oracle.results[path], "the bits of grad() differ"
     for ours, theirs in zip(world.leaves, oracle.leaves, strict=True):
         assert bits(ours.grad) == bits(theirs.grad), "the bits of .grad differ"
+    check_steps(world, oracle, {i: weights[i].grad for i in world.started if i in weights})
+
+
+def check_steps(world, oracle, grads):
+    """Each gradient is applied once, by the first step after its commit, cancelled or not."""
+
+    def take(committed):
+        taken = [grads.pop(i) for i in list(grads) if (i,) in committed]
+        return sum(taken[1:], taken[0]) if taken else None
+
+    history = [bits(oracle.weight)]
+    for committed in world.steps:
+        oracle.weight.grad = take(committed)
+        oracle.optimizer.step()
+        history.append(bits(oracle.weight))
+    assert bits(world.weight) == history[-1], "the bits of the weight differ"
+    assert bits(world.weight.grad) == bits(take(world.committed)), "the bits of .grad differ"
+    assert all(bits(read) in history for read in world.read.values()), "half a step was seen"

@@ -1,4 +1,4 @@
-"""Forks at random moments, while threads and tasks run heavy forwards and backwards."""
+"""Forks at random moments, while threads and tasks run heavy forwards, backwards and steps."""
 
 import os
 
@@ -13,6 +13,7 @@ SCRIPT = """
     from tests.support import bits, leaf, network, noise
 
     warnings.simplefilter("ignore", DeprecationWarning)
+    warnings.filterwarnings("ignore", "this step found no gradient")
     w, stop, rng = leaf(noise(0, 256, 256)), threading.Event(), random.Random(0)
     expected = bits(ag.grad_sync(network(w, 0), w)[0])
 
@@ -24,8 +25,20 @@ SCRIPT = """
         while not stop.is_set():
             await network(w, 2, rows).backward()
 
+    # Both weights get the same gradients, so they are equal unless half a step or commit shows.
+    pair = [leaf(noise(0, 256, 256)) for _ in range(2)]
+    optimizer = ag.optim.Adam(pair)
+
+    def step():
+        network((pair[0] + pair[1]) / 2, 3, 200).backward_sync(max_staleness=10**6)
+        optimizer.step()
+
+    async def computed():
+        while not stop.is_set():
+            await ag.compute(step)
+
     async def tasks():
-        await asyncio.gather(awaited(30), awaited(3000))
+        await asyncio.gather(awaited(30), awaited(3000), computed())
 
     def fork():
         if not (pid := os.fork()):
@@ -33,11 +46,14 @@ SCRIPT = """
             w.grad = None
             asyncio.run(network(w, 0).backward())
             same = bits(w.grad) == expected == bits(ag.grad_sync(network(w, 0), w)[0])
-            os._exit(0 if same and not ag.open_calls() else 1)
+            asyncio.run(ag.compute(step))
+            whole = bits(pair[0]) == bits(pair[1]) and pair[0].grad is None
+            pair[0].sum().backward_sync(max_staleness=0)  # no step of the parent's is pending
+            os._exit(0 if same and whole and not ag.open_calls() else 1)
         assert os.waitpid(pid, 0)[1] == 0
 
     async def main():
-        busy = asyncio.ensure_future(awaited(600))
+        busy = asyncio.gather(awaited(600), computed())
         for _ in range(int(sys.argv[1])):
             await asyncio.sleep(rng.random() / 50)
             fork()

@@ -3,13 +3,12 @@
 import itertools
 
 import pytest
-from hypothesis import Phase, given, seed, settings
 
 from agrad.engine.backward.flow import Flow
 from agrad.engine.drivers.scheduler import Scheduler
 from agrad.graph.leaf import Leaf
 from agrad.graph.order import top_level_key
-from tests.stress.programs import check, programs
+from tests.stress.programs import check, random_program
 from tests.stress.sizes import PROGRAMS
 
 BATCH = min(PROGRAMS, 500)
@@ -23,33 +22,18 @@ def unwatched(no_blocking_calls):
     no_blocking_calls.activate()
 
 
-class Disagreement(BaseException):
-    """Gets past Hypothesis, which would take a race that it cannot repeat for a flaky test."""
-
-
-def check_programs(number, count):
-    checked = []
-
-    @seed(number)
-    @settings(max_examples=count, derandomize=False, phases=[Phase.generate])
-    @given(programs)
-    def each(program):
+def check_programs(first, count):
+    for seed in range(first, first + count):
+        program = random_program(seed)
         try:
             check(program)
         except Exception as error:
-            raise Disagreement(f"{error} after {len(checked)} programs, in {program}") from error
-        checked.append(None)
-
-    try:
-        each()
-    except Disagreement as disagreement:
-        raise AssertionError(*disagreement.args) from disagreement.__cause__
-    return len(checked)
+            raise AssertionError(f"{error} with seed {seed}, in {program}") from error
 
 
 @pytest.mark.parametrize("batch", range(PROGRAMS // BATCH))
 def test_concurrent_calls_agree_with_the_same_calls_run_one_by_one(batch):
-    assert check_programs(batch, BATCH) >= BATCH
+    check_programs(batch * BATCH, BATCH)
 
 
 def caught(match):
