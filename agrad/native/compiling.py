@@ -1,13 +1,13 @@
 """How kernels are compiled, and what they may be given.
 
-Numba checks no index, so a kernel is private to its family, whose functions size its arrays. And
-Numba's cache notices changes to a kernel's own file only: after editing a helper in another file,
-delete `agrad/native/__pycache__`.
+Numba checks no index, so a kernel is private to its family, whose functions size its arrays.
 """
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable
+from importlib.resources import files
 from typing import Any
 
 import numba
@@ -17,6 +17,11 @@ from numba import types
 # Never `parallel`: its threads are outside our schedule, and may not survive a fork. Of the
 # fast-math flags, never `nnan` or `ninf`, under which NaN and infinity would give anything.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+# Numba's cache notices a change only in a kernel's own file. So each kernel's name carries a
+# checksum of the files that it may inline from, or an upgrade could leave it with old helpers.
+_SHARED = ("coefficients.py", "compiling.py", "elementary.py", "planes.py")
+_CHECKSUM = zlib.crc32(b"".join(files(__package__).joinpath(n).read_bytes() for n in _SHARED))
 
 FLOAT, INTEGER, FLAG = types.float32, types.intp, types.boolean
 
@@ -41,6 +46,7 @@ def kernel(
     options = {**_OPTIONS, "fastmath": False} if exact else _OPTIONS
 
     def compiled(function: Callable[..., None]) -> Any:
+        function.__qualname__ += f"_{_CHECKSUM:08x}"
         try:
             return numba.njit(types.void(*arguments), cache=True, **options)(function)
         except (RuntimeError, OSError):  # there is nowhere to write a cache, as in some containers

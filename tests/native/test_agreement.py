@@ -164,6 +164,15 @@ def test_the_bits_do_not_depend_on_the_workers(family, case):
     assert runs[0] == runs[1]
 
 
+@each_kernel
+def test_a_replay_of_jit_gives_the_kernels_bits(family, case):
+    recorded = ag.func.jit(case.bound(recurrent if "_layer" in case.name else F))
+    replayed = case._replace(call=lambda F, *args: recorded(*args), constants=())
+    results(family, replayed, [x + 1 for x in case.floats])
+    runs = [results(family, each, case.floats) for each in (case, replayed)]
+    assert [x.tobytes() for x in runs[0]] == [x.tobytes() for x in runs[1]]
+
+
 @pytest.mark.parametrize("family", ["activations", None])
 @pytest.mark.parametrize("function", [F.silu, F.gelu, lambda x: F.gelu(x, "tanh")])
 def test_an_activation_in_float32_is_within_a_millionth_of_float64(function, family):
