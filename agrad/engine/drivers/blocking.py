@@ -14,6 +14,7 @@ from agrad.engine.backward.call import Call
 from agrad.engine.drivers import awaited
 from agrad.engine.drivers.requests import Await, Kernel, Nested
 from agrad.graph import costs
+from agrad.graph.kernels import Runner
 from agrad.modes import MODE
 
 _MAX_FRAMES = 600  # per thread, whatever the recursion limit: nesting uses the C stack too
@@ -36,12 +37,12 @@ def run(call: Call) -> None:
     """Take a call to its end."""
     try:
         call.status.frame = sys._getframe(1)
-        runner = MODE.get().runner
-        if runner is not None and not call.contexts.tracing and runner.can_give_way():
-            runner.wait(awaited.run(call))  # under `compute`, it need not block after all
+        # Under `compute` it need not block after all. A traced call gives way at each of its ops.
+        if not call.contexts.tracing and (runner := _runner()) is not None:
+            runner.wait(awaited.run(call))
             return
         call.start()
-        if call.instruments and runner is None and users_loop_is_running():
+        if call.instruments and MODE.get().runner is None and users_loop_is_running():
             for instrument in call.instruments:
                 instrument.blocked_loop(call)
         if call.place.depth and _stack_is_deep():
@@ -56,7 +57,7 @@ def run(call: Call) -> None:
 
 def _run_here(call: Call) -> None:
     if _drive(call):
-        if _loop_is_running():  # refuse now, while nothing is written
+        if _cannot_await():  # refuse now, while nothing is written
             for code in call.transaction.after_commit():
                 hook = inspect.unwrap(code.function)
                 if any(map(inspect.iscoroutinefunction, (hook, type(hook).__call__))):
@@ -64,7 +65,20 @@ def _run_here(call: Call) -> None:
         call.commit()
         if call.finished or _drive(call):  # its callbacks
             return
-    _finish_on_own_loop(call)
+    if (runner := _runner()) is not None:
+        runner.wait(awaited.run(call))
+    else:
+        _finish_on_own_loop(call)
+
+
+def _runner() -> Runner | None:
+    """The `compute` whose task can await for us, if there is one."""
+    runner = MODE.get().runner
+    return runner if runner is not None and runner.can_give_way() else None
+
+
+def _cannot_await() -> bool:
+    return _loop_is_running() and _runner() is None
 
 
 def _drive(top: Call) -> bool:
@@ -86,7 +100,7 @@ def _drive(top: Call) -> bool:
             else:
                 calls.append(request.call)
         elif isinstance(request, Await):
-            if _loop_is_running():
+            if _cannot_await():
                 raise _needs_await(request.code.what)
             return False  # the requests stay unserved, for the scheduler to find
         elif not call.finished:

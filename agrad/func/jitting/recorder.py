@@ -133,9 +133,11 @@ class Recorder(Interpreter):
         self, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None], run: RunRules
     ) -> list[Any]:
         """A backward call inside the function. Each rule is a step, with a plain run's bits."""
-        if isinstance(node.op, Layout) and node not in self.saved:
+        unseen = node not in self.saved
+        # A `vmap` inside makes nodes of its own, from values that we follow.
+        if unseen and isinstance(node.op, Layout) and not hasattr(node, "stacked"):
             self.unrepeatable("differentiates a graph that was recorded outside the function")
-        if MODE.get().enabled or not isinstance(node.op, Layout):  # rules that record are ops
+        if unseen or MODE.get().enabled:  # these rules run as ops
             return run(node, grad, saved, receivers)
         parts = run_kernel(
             node.op.name, node.cost, _rules_on_arrays, node, _arrays(grad), saved, receivers

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import agrad as ag
 from agrad.func import grad, value_and_grad, vmap
-from tests.stress.sizes import PROGRAMS
+from tests.stress.sizes import TRANSFORMED_PROGRAMS
 from tests.stress.view_programs import generate
 
 
@@ -26,9 +26,9 @@ def check(seed):
         assert_allclose(grad(lambda xs: vmap(function)(xs).sum())(xs), slopes, 1e-10, 1e-10)
 
 
-@pytest.mark.parametrize("first", range(0, PROGRAMS, 1000))
+@pytest.mark.parametrize("first", range(0, TRANSFORMED_PROGRAMS, 1000))
 def test_a_program_equals_a_loop_and_warns_as_that_does(first):
-    for seed in range(first, min(first + 1000, PROGRAMS)):
+    for seed in range(first, min(first + 1000, TRANSFORMED_PROGRAMS)):
         try:
             check(seed)
         except Exception as error:

@@ -14,7 +14,7 @@ from tests.nn.cases import CASES, RECURRENT
 from tests.ops.table import all_rows
 from tests.ops.test_table import leaves, loss_of
 from tests.primitives.test_interception import FROM_OPERANDS
-from tests.stress.sizes import PROGRAMS
+from tests.stress.sizes import TRANSFORMED_PROGRAMS
 from tests.stress.view_programs import generate
 
 
@@ -72,9 +72,9 @@ def test_a_gradient_inside_is_replayed_with_its_bits(function, draw):
     assert results[0] == results[1]
 
 
-@pytest.mark.parametrize("first", range(0, PROGRAMS, 1000))
+@pytest.mark.parametrize("first", range(0, TRANSFORMED_PROGRAMS, 1000))
 def test_the_random_programs_of_views_and_writes_keep_their_bits(first):
-    for seed in range(first, min(first + 1000, PROGRAMS)):
+    for seed in range(first, min(first + 1000, TRANSFORMED_PROGRAMS)):
         program = generate(seed)
         function = program.function()
 

@@ -14,7 +14,7 @@ from agrad import nn
 from agrad.func import grad, hessian, jacobian, jit, vmap
 from agrad.func.jitting.rule_table import _KEEP_NAN
 from agrad.nn import functional as F
-from tests.support import bits, chain, leaf, noise
+from tests.support import bits, chain, hooked, leaf, noise
 
 
 def plain(function):
@@ -298,3 +298,23 @@ async def test_a_long_replay_is_sliced_and_a_heavy_one_pooled():
             await asyncio.sleep(0)
         assert turns >= 8
     assert small.grad.tolist() == [1, 1]
+
+
+def test_per_example_gradients_are_replayed():
+    each = vmap(grad(lambda p, x: np.tanh(F.linear(x, *p)).sum() + (x + p[1][0]).sum()), (None, 0))
+    fast = jit(each)
+    for seed in range(3):
+        args = [noise(seed, 2, 3), noise(seed, 2)], noise(seed + 9, 5, 3)
+        assert [bits(x) for x in fast(*args)] == [x.tobytes() for x in each(*args)]
+
+
+async def test_an_async_hook_works_in_a_traced_call_under_compute():
+    async def double(gradient):
+        await asyncio.sleep(0)
+        return gradient * 2
+
+    def loss(x):
+        return np.sum(hooked(x, double) ** 2)
+
+    slopes = await ag.compute(vmap(grad(loss)), np.array([[1.0], [2.0]]))
+    assert slopes.tolist() == [[4], [8]]
