@@ -90,8 +90,8 @@ def test_a_tiny_loss_has_as_accurate_a_gradient():
 
 
 def test_memory_does_not_grow_with_the_number_of_steps(monkeypatch):
-    monkeypatch.setattr("agrad.scipy.integrate.stepping._SEGMENT", 4)
-    monkeypatch.setattr("agrad.scipy.integrate.stepping._CHECKPOINTS", 4)
+    monkeypatch.setattr("agrad.scipy.integrate.sensitivity._SEGMENT", 4)
+    monkeypatch.setattr("agrad.scipy.integrate.sensitivity._CHECKPOINTS", 4)
 
     def peak(steps):
         k = leaf(1.0)

@@ -25,6 +25,7 @@ CUBES = {
     "a Function": lambda w: w * square_with(lambda g, x: 2 * x * g)(w),
     "a transform": lambda w: ag.func.grad(lambda x: x * w**3)(1.0),
     "a solver": lambda w: SOLVERS["fixed_point"](lambda y: w**3),
+    "a jitted function": ag.func.jit(lambda w: w**3),
     "a list": lambda w: ag.array([w, w, w]).prod(),
 }
 
@@ -142,6 +143,13 @@ def test_a_module_is_trained_through_a_solver():
 def test_vmap_maps_a_closed_over_tensor_and_its_gradient(solve):
     mapped = ag.func.vmap(ag.func.value_and_grad(lambda w: solve(lambda y: w**3)))
     assert_close(mapped(np.array([1.0, 2.0])), [[1, 8], [3, 12]], 1e-6)
+
+
+def test_jit_warns_and_then_gives_the_gradient_of_each_call(solve):
+    gradient = ag.func.jit(ag.func.grad(lambda w: solve(lambda y: w * w * w.detach())))
+    with pytest.warns(ag.JitWarning):
+        assert_close(gradient(np.array(1.0)), 2, 1e-6)
+    assert_close(gradient(np.array(2.0)), 8, 1e-6)
 
 
 def test_a_hessian_goes_through(solve):

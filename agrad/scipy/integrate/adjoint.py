@@ -15,7 +15,8 @@ from agrad.func.transforms import jvp
 from agrad.graph.interpreter import interpreting
 from agrad.graph.value import wrap
 from agrad.modes import Block
-from agrad.scipy.integrate.stepping import Method, gradients
+from agrad.scipy.integrate.sensitivity import gradients
+from agrad.scipy.integrate.stepping import Method, Stepper
 from agrad.scipy.solvers.closures import Explicit, require_same
 from agrad.scipy.solvers.pullbacks import Linearization, giving_way, pulled_back
 from agrad.tensors.core import Tensor
@@ -172,12 +173,10 @@ def _with_tangents(problem: Problem, wanted: Sequence[bool]) -> Problem:
         return problem.method(params[1 : count + 1], bool(params[0])).for_derivatives()
 
     def solve(rate: Any, params: Sequence[Tensor], y0: Any, times: Any) -> tuple[Any, Any, bool]:
-        states = [y0]
+        states, stepper = [y0], Stepper(method(params))
         for start, end in itertools.pairwise(times):
             states.append(states[-1])
-            for solver in (
-                method(params).steps(rate, start, states[-1], end) if start != end else ()
-            ):
+            for solver in stepper.steps(rate, start, states[-1], end):
                 states[-1] = solver.y
         return np.stack(states), np.empty(0), bool(params[0])
 

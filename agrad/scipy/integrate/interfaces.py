@@ -11,7 +11,6 @@ import numpy as np
 from scipy import integrate
 from scipy.optimize import OptimizeResult
 
-from agrad.graph.interpreter import unrepeatable
 from agrad.ops.elementwise.rule_helpers import widened
 from agrad.ops.shape.creating import asarray
 from agrad.primitives.operands import Operand
@@ -152,8 +151,6 @@ def solve_ivp(
             else chosen
         )
 
-    if t_eval is None:
-        unrepeatable("calls solve_ivp without `t_eval`, so that values decide a shape")
     times = span if t_eval is None else np.concatenate([span[:1], _times(t_eval), span[1:]])
     closure = Closure(fun, args or (), _like_state(call))
     states, times = _solve(closure, solve, for_backward, widened(asarray(y0)), times)

@@ -21,6 +21,7 @@ import numpy as np
 
 from agrad.errors import NotDifferentiableError
 from agrad.func import trees
+from agrad.graph.batched import Batched
 from agrad.graph.interpreter import Interpreter, interpreting
 from agrad.graph.node import Node
 from agrad.graph.value import Value, alias, is_recorded, wrap
@@ -40,14 +41,10 @@ class Explicit(Protocol):
     def __call__(self, params: Sequence[Tensor], state: Tensor, /, *time: Any) -> Tensor: ...
 
 
-class _Discovery(NotDifferentiableError):
-    """Ends a solver's attempt. It reaches the user only from a replay, which cannot start again."""
+class _Discovery(Exception):
+    """Ends a solver's attempt, because its function closes over these tensors too."""
 
     def __init__(self, closure: Closure, tensors: list[Tensor]) -> None:
-        super().__init__(
-            "the solver's function has read a tensor that it did not read when this call was "
-            "recorded. Pass that tensor through `args`."
-        )
         self.closure, self.tensors = closure, tensors
 
 
@@ -96,12 +93,23 @@ class Closure:
         args = self.args_with(params)
         if not self._closed_over:
             return as_tensor(self._call(self._frozen, args, state, *time))
+        if self._are_interchangeable(params):  # then the ops may take their fast paths
+            out = as_tensor(self._call(self._frozen, args, state.copy(), *time))
+            if self._are_interchangeable(params):  # no other thread has come between
+                return out
         own = [x._node for x in (state, *params, *time) if isinstance(x, Value)]
         substitution = _Substitution(MODE.get().interpreter, self._pairs(params))
         out = substitution.call(self._call, self._frozen, args, state, *time)
         if is_recorded(out):
             self._refuse_leaks(out._node, own)
         return out
+
+    def _are_interchangeable(self, params: Sequence[Tensor]) -> bool:
+        """Whether only values matter now, and the closed-over tensors still have the same ones."""
+        mode = MODE.get()
+        if mode.enabled or not mode.unwatched:  # under `compute`, they may change at any op
+            return False
+        return all(tensor._array is param._array for tensor, param in self._pairs(params))
 
     def _refuse_leaks(self, root: Node | None, own: Sequence[Node | None]) -> None:
         """Raise if the graph leaves the function other than through the nodes of its arguments."""
@@ -214,7 +222,8 @@ class _Watcher(_Substitution):
         param = super()._stand_in(tensor)
         if param is tensor:
             caller = self._closure._caller
-            if caller is not None and caller.follows(tensor._array):  # no op could take it here
+            # It has a value for each example of an outer `vmap`, so no op could take it here.
+            if type(tensor._array) is Batched and caller and caller.follows(tensor._array):
                 raise _Discovery(self._closure, [tensor])
             self.strangers[id(tensor)] = tensor
         return param
