@@ -14,6 +14,7 @@ nav:
       - testing.md
       - training.md
       - transforms.md
+      - scipy.md
       - distributed.md
       - pytorch.md
   - The engine:

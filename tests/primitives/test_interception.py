@@ -13,7 +13,8 @@ from tests.ops.table import all_rows
 from tests.ops.test_table import loss_of
 from tests.primitives.replay import Log, ShapeFromValues, ValueRead, direct, flat, replayed
 
-ROWS = all_rows()
+# A solver calls the user's Python from a `Function`, which no transform replays.
+ROWS = [row for row in all_rows() if not row.name.startswith(("scipy.integrate", "scipy.optimize"))]
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.label)
 either_way = pytest.mark.parametrize("requires_grad", [True, False], ids=["recorded", "constant"])
 

@@ -142,6 +142,28 @@ def test_frozen_multivariate_distributions_give_scipys_values():
         assert_close(ours.pdf([0.25, 0.75]).item(), theirs.pdf([0.25, 0.75]))
 
 
+def test_an_orthant_in_three_dimensions_has_the_gradient_of_its_closed_form():
+    def closed_form(root):
+        cov = root @ root.T
+        correlations = cov / np.sqrt(np.outer(np.diag(cov), np.diag(cov)))
+        return 1 / 8 + np.sum(np.arcsin(correlations[np.triu_indices(3, 1)])) / (4 * np.pi)
+
+    def orthant(root):
+        return stats.multivariate_normal.cdf(np.zeros(3), cov=root @ root.T)
+
+    root = np.random.default_rng(0).normal(size=(3, 3)) + 2 * np.eye(3)
+    assert_close(orthant(root).item(), closed_form(root), 0, 1e-4)
+    assert_close(slope(orthant, root), slope(closed_form, root), 1e-9)
+
+
+def test_an_infinite_bound_leaves_the_distribution_of_the_other_components():
+    def joint(x, variance):
+        return stats.multivariate_normal.cdf([np.inf, x], cov=[[1, 0.5], [0.5, variance]])
+
+    expected = slopes(lambda x, variance: stats.norm.cdf(x, 0, np.sqrt(variance)), 0.3, 2.0)
+    assert_close(slopes(joint, 0.3, 2.0), expected)
+
+
 def test_a_point_off_the_support_of_a_singular_normal_is_impossible():
     got = stats.multivariate_normal.logpdf(
         [[1, 1], [1, 0]], cov=np.ones((2, 2)), allow_singular=True

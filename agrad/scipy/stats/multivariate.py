@@ -17,7 +17,8 @@ from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand
 from agrad.primitives.publishing import implements
 from agrad.scipy.linalg.operands import checked
-from agrad.scipy.stats.distribution import Distribution, ratio, real
+from agrad.scipy.stats.distribution import Distribution, Formula, ratio, real
+from agrad.scipy.stats.orthants import below
 
 _LOG_TAU = math.log(math.tau)
 # As in SciPy: the share of the largest eigenvalue below which one counts as 0, and how many times
@@ -28,7 +29,7 @@ _RANK_CUTOFF, _SUPPORT_MARGIN = 1e6 * np.finfo(float).eps, 1e3
 class MultivariateNormal(Distribution):
     """The multivariate normal distribution. The last axis of a point holds its components."""
 
-    methods = ("pdf", "logpdf", "entropy")
+    methods = ("pdf", "logpdf", "cdf", "logcdf", "entropy")
 
     @implements()
     def logpdf(
@@ -39,19 +40,7 @@ class MultivariateNormal(Distribution):
         allow_singular: bool = False,
     ) -> Array:
         """The logarithm of the density. `cov` may be a number, a diagonal or a matrix."""
-        center, matrix = _mean_and_covariance(mean, cov)
-        points, size = real(x), len(center)
-        if points.ndim < 2:
-            points = points.reshape(-1, 1) if size == 1 else points.reshape(1, -1)
-        if points.shape[-1] not in (1, size):
-            raise ValueError(
-                f"each point needs {size} components, but `x` has shape {points.shape}."
-            )
-        offsets = points - center
-        log_density = _on_subspace if allow_singular else _of_full_rank
-        return np.squeeze(
-            log_density(offsets.reshape(-1, size), matrix).reshape(offsets.shape[:-1])
-        )
+        return _at_points(_on_subspace if allow_singular else _of_full_rank, x, mean, cov)
 
     @implements()
     def pdf(
@@ -65,6 +54,30 @@ class MultivariateNormal(Distribution):
         return np.exp(self.logpdf(x, mean, cov, allow_singular))
 
     @implements()
+    def cdf(
+        self,
+        x: Operand,
+        mean: Operand | None = None,
+        cov: Operand = 1,
+        allow_singular: bool = False,
+    ) -> Array:
+        """The probability that no component exceeds that of `x`, to SciPy's accuracy of 1e-5."""
+        if allow_singular:
+            raise NotImplementedError("`multivariate_normal.cdf` needs a covariance of full rank.")
+        return _at_points(_probability_below, x, mean, cov)
+
+    @implements()
+    def logcdf(
+        self,
+        x: Operand,
+        mean: Operand | None = None,
+        cov: Operand = 1,
+        allow_singular: bool = False,
+    ) -> Array:
+        """The logarithm of `cdf`, and so no more accurate in the tails."""
+        return np.log(self.cdf(x, mean, cov, allow_singular))
+
+    @implements()
     def entropy(
         self, mean: Operand | None = None, cov: Operand = 1, allow_singular: bool = False
     ) -> Array:
@@ -75,6 +88,29 @@ class MultivariateNormal(Distribution):
         else:
             rank, log_determinant = len(matrix), _log_determinant(_factor(matrix))
         return (rank * (1 + _LOG_TAU) + log_determinant) / 2
+
+
+def _at_points(function: Formula, x: Operand, mean: Operand | None, cov: Operand) -> Array:
+    """`function(offsets, covariance)`, with a row of offsets from the mean for each point."""
+    center, matrix = _mean_and_covariance(mean, cov)
+    points, size = real(x), len(center)
+    if points.ndim < 2:
+        points = points.reshape(-1, 1) if size == 1 else points.reshape(1, -1)
+    if points.shape[-1] not in (1, size):
+        raise ValueError(f"each point needs {size} components, but `x` has shape {points.shape}.")
+    offsets = points - center
+    return np.squeeze(function(offsets.reshape(-1, size), matrix).reshape(offsets.shape[:-1]))
+
+
+def _symmetric(cov: Array) -> Array:
+    """The matrix that the lower triangle stands for. See Note [One triangle]."""
+    cov = from_triangle(cov, False, "multivariate_normal")
+    return np.where(np.tri(len(cov), dtype=bool), cov, cov.T)
+
+
+def _probability_below(offsets: Array, cov: Array) -> Array:
+    _factor(plain(cov))  # to refuse what is no covariance matrix
+    return below(offsets, _symmetric(cov))
 
 
 def _mean_and_covariance(mean: Operand | None, cov: Operand | None) -> tuple[Array, Array]:
@@ -123,8 +159,7 @@ def _spectrum(cov: Array) -> tuple[Array, Array, Array]:
 
 
 def _on_subspace(offsets: Array, cov: Array) -> Array:
-    cov = from_triangle(cov, False, "multivariate_normal")  # see Note [One triangle]
-    cov = np.where(np.tri(len(cov), dtype=bool), cov, cov.T)
+    cov = _symmetric(cov)
     rank, log_determinant, largest = _spectrum(cov)
     weighted = offsets @ np.linalg.pinv(cov, _RANK_CUTOFF)
     log_density = -(rank * _LOG_TAU + log_determinant + np.sum(weighted * offsets, axis=1)) / 2

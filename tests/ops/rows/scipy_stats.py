@@ -84,6 +84,7 @@ ROWS = [
     row("multivariate_normal", ["pdf", "logpdf"], (2, 2, 3), (3,), regular(3, 3), arguments=normal),
     row("multivariate_normal", ["logpdf"], (3,), (3,), SHAPE, label="diagonal"),
     row("multivariate_normal", ["logpdf"], (3,), (), Arg((), 1, 2), label="of one component"),
+    row("multivariate_normal", ["cdf", "logcdf"], (2, 2), (2,), regular(2, 2), arguments=normal),
     row("multivariate_normal", ["entropy"], regular(3, 3), arguments=lambda a: (None, a @ a.T)),
     row(
         "multivariate_normal",
