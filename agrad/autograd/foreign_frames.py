@@ -9,7 +9,8 @@ import functools
 import os
 from types import FrameType
 
-# Under scipy/. These are plain Python, or keep all their state in arrays that they own.
+# Files under scipy/, or functions in them. These are plain Python, or keep all their state in
+# arrays that they own.
 _SAFE = (
     "_lib/_util.py",
     "integrate/_ivp/base.py",
@@ -23,6 +24,8 @@ _SAFE = (
     "optimize/_lbfgsb_py.py",
     "optimize/_linesearch.py",
     "optimize/_minimize.py",
+    "optimize/_minpack_py.py:_fixed_point_helper",
+    "optimize/_minpack_py.py:fixed_point",
     "optimize/_numdiff.py",
     "optimize/_optimize.py",
     "optimize/_trustregion",
@@ -34,15 +37,17 @@ _SAFE = (
 def can_suspend(frame: FrameType | None) -> bool:
     """Whether this frame and all its callers may be suspended."""
     while frame is not None:
-        if _is_unsafe(frame.f_globals.get("__name__"), frame.f_code.co_filename):
+        code = frame.f_code
+        if _is_unsafe(frame.f_globals.get("__name__"), code.co_filename, code.co_name):
             return False
         frame = frame.f_back
     return True
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_unsafe(module: str | None, filename: str) -> bool:
+def _is_unsafe(module: str | None, filename: str, function: str) -> bool:
     if module is not None and module.startswith("scipy."):
-        return not filename.replace(os.sep, "/").rpartition("/scipy/")[2].startswith(_SAFE)
+        path = filename.replace(os.sep, "/").rpartition("/scipy/")[2]
+        return not f"{path}:{function}".startswith(_SAFE)
     # A module's import lock is per thread, so another task would be shown half of the module.
     return filename.startswith("<frozen importlib")

@@ -205,3 +205,21 @@ async def test_solves_that_interleave_do_not_disturb_each_other():
     gradient = ag.func.grad(oscillation)
     together = await asyncio.gather(*(ag.compute(gradient, k) for k in (1.0, 2.0)))
     assert together == [gradient(1.0), gradient(2.0)]
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda f: solve_ivp(lambda t, y: f(y), (0, 9), [0.0], rtol=1e-9),
+        lambda f: fixed_point(f, [0.0], method="iteration"),
+    ],
+    ids=["solve_ivp", "fixed_point"],
+)
+async def test_under_compute_a_forward_in_plain_python_gives_way(solve):
+    order = []
+
+    def noting(name):
+        return lambda y: (order.append(name), np.cos(y + np.zeros(20_000))[:1])[1]
+
+    await asyncio.gather(*(ag.compute(solve, noting(name)) for name in "ab"))
+    assert "".join(order).count("ab") > 5

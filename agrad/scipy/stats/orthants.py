@@ -1,7 +1,7 @@
 """The multivariate normal distribution function, whose derivatives are such functions again.
 
 Its derivative in one bound is the density of that component there, times the distribution function
-of the others given that component. Its gradient in the covariance is half its Hessian in the bounds.
+of the others given that one. Its gradient in the covariance is half its Hessian in the bounds.
 """
 
 from __future__ import annotations
