@@ -80,7 +80,8 @@ class Node:
         cost: float,
     ) -> None:
         self.op = op
-        self.first, self.second = (*parents[:2], None, None)[:2]
+        self.first = parents[0] if parents else None
+        self.second = parents[1] if len(parents) > 1 else None
         self.rest = parents[2:]
         self.saved = saved  # None once freed
         self.shape = shape

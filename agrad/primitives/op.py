@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ from agrad.primitives.operands import (
     unwrapped,
 )
 
+_MUTABLE = (np.ndarray, list, tuple)  # or able to hold what is
 _CACHED_OPERANDS = 16  # a variadic op with more than this gets a layout per node
 
 
@@ -94,12 +96,16 @@ class Op:
 
         This is the one point at which an interpreter sees every op. See Note [Interpreters].
         """
-        args, any_tensor = self._checked(given)
+        mode = MODE.get()
+        args, nodes, inputs, any_tensor = self._read(given)
+        # Only under an interpreter do settings, such as an index, still hold tensors.
+        if mode.interpreter is not None and (any_tensor or holds_tensor(args)):
+            return mode.interpreter.apply(self, args)
         if not any_tensor:
-            out = self._run_forward(args)
+            out = self._run_forward(inputs)
             return out[0] if self.has_stash else out
-        interpreter = MODE.get().interpreter
-        return self.run(args) if interpreter is None else interpreter.apply(self, args)
+        out, stash = self.compute(inputs)
+        return self.finish(args, nodes, inputs, out, stash)
 
     def run(self, args: Sequence[Any]) -> Array:
         """What applying the op means when no interpreter has a say: compute it and record it."""
@@ -113,9 +119,7 @@ class Op:
         return [x._node if isinstance(x, Value) else None for x in operands]
 
     def inputs_of(self, args: Sequence[Any]) -> list[Any]:
-        if self.variadic or MODE.get().interpreter is not None:
-            return [unwrapped(x) for x in args]
-        return [x._array if isinstance(x, Value) else x for x in args]
+        return [unwrapped(x) for x in args]
 
     def compute(self, inputs: Sequence[Any]) -> tuple[Any, Any]:
         """The output, as an array or a tuple of them, and the stash."""
@@ -139,7 +143,7 @@ class Op:
         several, mode = type(out) is tuple, MODE.get()
         if mode.enabled and any(nodes) and (several or out.dtype.kind in "fc"):
             node = self._record(args, nodes, [*inputs, out, stash], mode)
-            result = layouts.attach(out, node)
+            result = layouts.attach(out, node) if several else wrap(out, node)
             for instrument in mode.instruments:
                 instrument.recorded(node)
         else:
@@ -171,27 +175,31 @@ class Op:
                 self._layouts[key] = layout
         return layout
 
-    def _checked(self, given: tuple[Any, ...]) -> tuple[list[Any], bool]:
-        """The arguments with each operand as a tensor or an array, and whether any is a tensor."""
-        count = self.operand_count
-        operands = list(given[0] if self.variadic else given[:count])
-        any_tensor = False
-        for position, x in enumerate(operands):
+    def _read(self, given: tuple[Any, ...]) -> tuple[list[Any], list[Any], list[Any], bool]:
+        """The arguments, `nodes_of` and `inputs_of` those, and whether an operand is a tensor."""
+        count, any_tensor = self.operand_count, False
+        operands, nodes, arrays = [], [], []
+        for x in given[0] if self.variadic else given[:count]:
+            if not (isinstance(x, Value) or (self.elementwise and type(x) in NUMBERS)):
+                x = operand(x)
+            operands.append(x)
             if isinstance(x, Value):
                 any_tensor = True
-            elif not (self.elementwise and type(x) in NUMBERS):
-                x = operands[position] = operand(x)
-                any_tensor = any_tensor or isinstance(x, Value)
+                nodes.append(x._node)  # the node before the array: see Note [Writes]
+                arrays.append(x._array)
+            else:
+                nodes.append(None)
+                arrays.append(x)
         settings = given[count:]
-        if settings:
-            for setting in settings:
-                if isinstance(setting, Value):
-                    settings = constant(settings, f"this argument of `{self.name}`")
-                    break
-            # Only under an interpreter do settings, such as an index, still hold tensors.
-            if not any_tensor and MODE.get().interpreter is not None:
-                any_tensor = holds_tensor(settings)
-        return [operands, *settings] if self.variadic else [*operands, *settings], any_tensor
+        for setting in settings:
+            if isinstance(setting, Value):
+                settings = constant(settings, f"this argument of `{self.name}`")
+                break
+        if self.variadic:
+            return [operands, *settings], nodes, [arrays, *settings], any_tensor
+        operands += settings
+        arrays += settings
+        return operands, nodes, arrays, any_tensor
 
     def _run_forward(self, inputs: Sequence[Any]) -> Any:
         if (runner := MODE.get().runner) is not None:
@@ -226,13 +234,13 @@ class Op:
     def _record(
         self, args: Sequence[Any], nodes: Sequence[Node | None], sources: list[Any], mode: Mode
     ) -> Node:
-        recorded = tuple([position for position, node in enumerate(nodes) if node is not None])
         parents = tuple(filter(None, nodes))
+        recorded = (0,) if len(nodes) == 1 else tuple(compress(range(len(nodes)), nodes))
         out = sources[-2]
         outs = out if type(out) is tuple else (out,)
         size, is_complex = 0, False
         for array in outs:
-            size = max(size, array.size)
+            size = array.size if array.size > size else size
             is_complex = is_complex or array.dtype.kind == "c"
         if self._holomorphic and not is_complex:
             for parent in parents:
@@ -241,14 +249,14 @@ class Op:
                         f"agrad cannot differentiate `{self.name}` from complex to real numbers. "
                         "Apply it to t.real or abs(t)."
                     )
-        layout = self.layout(recorded, is_complex, len(out) if outs is out else 0)
+        key = (recorded, is_complex, len(out) if outs is out else 0)
+        layout = self._layouts.get(key) or self.layout(*key)
 
-        saved = [
-            as_read(args[index], sources[index])
-            if index < len(args) and not isinstance(args[index], Value)
-            else sources[index]
-            for index in layout.values
-        ]
+        saved = []
+        for index in layout.values:
+            value = sources[index]
+            may_change = index < len(args) and isinstance(args[index], _MUTABLE)
+            saved.append(as_read(args[index], value) if may_change else value)
         for index in layout.shapes:
             saved.append(_shape_of(sources[index]))
 

@@ -104,11 +104,11 @@ def binary(
         right: Any = None
         if isinstance(x, Value):
             left, a = x._node, x._array
-        elif type(x) not in NUMBERS:
+        elif type(x) not in NUMBERS and not (isinstance(y, Value) and _is_float_array(x)):
             return _general(op, ufunc, [x, y], options)
         if isinstance(y, Value):
             right, b = y._node, y._array
-        elif type(y) not in NUMBERS:
+        elif type(y) not in NUMBERS and not (isinstance(x, Value) and _is_float_array(y)):
             return _general(op, ufunc, [x, y], options)
         mode = get_mode()
         if options or not mode.unwatched:
@@ -125,12 +125,20 @@ def binary(
             return _general(op, ufunc, [x, y], options)
         work = costs.NODE + out.size * per_element
         if left is None:
+            if type(x) is ndarray and 0 in of_y.values:  # its owner may write to it later
+                a = a.copy("K")
             return record(out, of_y, right, None, save_for_y(a, b, out), work)
         if right is None:
+            if type(y) is ndarray and 1 in of_x.values:
+                b = b.copy("K")
             return record(out, of_x, left, None, save_for_x(a, b, out), work)
         return record(out, of_both, left, right, save_for_both(a, b, out), 2 * work)
 
     return _publish(function, ufunc)
+
+
+def _is_float_array(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype.kind == "f"
 
 
 def _declare(
