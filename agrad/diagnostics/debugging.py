@@ -23,9 +23,9 @@ from agrad.engine.drivers import blocking
 from agrad.engine.drivers.requests import Await, UserCode
 from agrad.engine.drivers.work import Work
 from agrad.errors import DebugWarning, user_line
+from agrad.graph.batched import Batched
 from agrad.graph.node import Bundle, Node
 from agrad.graph.patches import Patched
-from agrad.graph.value import plain
 
 _MOST_CALLS_SHOWN = 50
 
@@ -153,7 +153,9 @@ def _stuck_code(stalled: list[Work]) -> tuple[str, int]:
 def _not_finite(grads: Sequence[Any]) -> str | None:
     for grad in grads:
         for part in grad.parts.values() if isinstance(grad, Bundle) else [grad]:
-            values = np.asarray(part) if type(part) is Patched else plain(part)
+            # Not through ops: to look is no part of the program that `jit` or `vmap` follows.
+            values = np.asarray(part) if type(part) is Patched else getattr(part, "_array", part)
+            values = values.all_examples() if isinstance(values, Batched) else values
             if values is not None and not np.isfinite(values).all():
                 return "NaN" if np.isnan(values).any() else "inf"
     return None

@@ -68,7 +68,7 @@ def by_columns(outputs: Sequence[Tensor], inputs: Sequence[Tensor], record: bool
             column = list(map(_by_complex_input, column, along_imaginary_axis))
         for y, row, part in zip(outputs, blocks, column, strict=True):
             block = np.moveaxis(part, 0, -1).reshape(y.shape + x.shape)
-            row.append(block.astype(_dtype(y, x), copy=False))
+            row.append(block.astype(_dtype(y, x), "C", copy=False))
     return blocks
 
 

@@ -24,8 +24,8 @@ AnyFunction: TypeAlias = Callable[..., Any]
 Later: TypeAlias = Coroutine[Any, Any, T]
 
 
-class Derivative(Protocol):
-    """Gives a tensor for a tensor, an array for an array, and containers for containers."""
+class OnArrays(Protocol):
+    """A transformed function: it gives a tensor for a tensor, and an array for an array."""
 
     @overload
     def __call__(self, x: Like, /, *args: Any, **kwargs: Any) -> Like: ...
@@ -33,8 +33,8 @@ class Derivative(Protocol):
     def __call__(self, x: object, /, *args: Any, **kwargs: Any) -> Any: ...
 
 
-class AsyncDerivative(Protocol):
-    """A `Derivative` that is awaited."""
+class AsyncOnArrays(Protocol):
+    """The same as `OnArrays`, awaited."""
 
     @overload
     def __call__(self, x: Like, /, *args: Any, **kwargs: Any) -> Later[Like]: ...
@@ -43,7 +43,7 @@ class AsyncDerivative(Protocol):
 
 
 class ValueAndGradient(Protocol):
-    """Gives a function's value, and a gradient as `Derivative` does."""
+    """Gives a function's value, and a gradient as `OnArrays` does."""
 
     @overload
     def __call__(self, x: Tensor, /, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]: ...

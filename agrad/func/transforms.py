@@ -12,10 +12,10 @@ from agrad.func.levels import Passes, directions, drive, drive_sync, must_record
 from agrad.func.runs import Argnums, Run, checked_argnums, transform_of
 from agrad.func.signatures import (
     AnyFunction,
-    AsyncDerivative,
     AsyncFunction,
-    Derivative,
+    AsyncOnArrays,
     Later,
+    OnArrays,
     PlainFunction,
     ValueAndGradient,
 )
@@ -24,9 +24,9 @@ from agrad.tensors.core import Tensor
 
 
 @overload
-def grad(fun: PlainFunction) -> Derivative: ...
+def grad(fun: PlainFunction) -> OnArrays: ...
 @overload
-def grad(fun: AsyncFunction) -> AsyncDerivative: ...
+def grad(fun: AsyncFunction) -> AsyncOnArrays: ...
 @overload
 def grad(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction: ...
 def grad(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:
@@ -73,9 +73,9 @@ def value_and_grad(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False
 
 
 @overload
-def hvp(fun: PlainFunction) -> Derivative: ...
+def hvp(fun: PlainFunction) -> OnArrays: ...
 @overload
-def hvp(fun: AsyncFunction) -> AsyncDerivative: ...
+def hvp(fun: AsyncFunction) -> AsyncOnArrays: ...
 @overload
 def hvp(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction: ...
 def hvp(fun: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:

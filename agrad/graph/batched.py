@@ -66,7 +66,8 @@ class Batched:
         base = self.stack.base
         return self.stack if base is None else base
 
-    def _all_examples(self) -> NDArray[Any]:
+    def all_examples(self) -> NDArray[Any]:
+        """The true array behind every level, for messages and diagnostics."""
         stack = self.stack
         while type(stack) is Batched:
             stack = stack.stack
@@ -74,7 +75,7 @@ class Batched:
 
     def first_example(self) -> NDArray[Any]:
         """A true array to ask about shapes and strides, which all the examples share."""
-        stack = self._all_examples()
+        stack = self.all_examples()
         if not stack.size:
             return np.empty(self.shape, self.dtype)
         example: NDArray[Any] = stack[(0,) * (stack.ndim - self.ndim) + (...,)]
@@ -84,7 +85,7 @@ class Batched:
         return len(self.first_example())
 
     def __repr__(self) -> str:
-        return f"<for each example: {self._all_examples()}>"
+        return f"<for each example: {self.all_examples()}>"
 
     def __format__(self, spec: str) -> str:
         return repr(self)

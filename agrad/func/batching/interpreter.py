@@ -10,7 +10,7 @@ import numpy as np
 from agrad.func import trees
 from agrad.func.batching.backward import apply_to_each, apply_to_stacks
 from agrad.func.batching.each import Loop
-from agrad.func.batching.loops import examples_of, loop
+from agrad.func.batching.loops import loop
 from agrad.func.batching.nodes import all_inside, link, mark_if_inside
 from agrad.func.batching.refusals import refuse
 from agrad.func.batching.stacks import arrays_in, batched_array, for_rule, is_batched
@@ -38,7 +38,7 @@ class Batching(Interpreter):
     def __init__(self, outer: Interpreter | None, size: int) -> None:
         super().__init__(outer)
         self.size = size
-        self._modes: tuple[Mode, Mode] | None = None  # the last one seen, and it without `self`
+        self._outer_mode = Mode(interpreter=outer)
 
     def apply(self, op: Op, args: Sequence[Any]) -> Any:
         levels: list[object] = []
@@ -153,10 +153,16 @@ class Batching(Interpreter):
         return result
 
     def _outside(self, mode: Mode) -> Mode:
-        modes = self._modes
-        if modes is None or modes[0] is not mode:
-            modes = self._modes = mode, mode.replace(interpreter=self.outer)
-        return modes[1]
+        """`mode` without this interpreter. It seldom changes, so the last one is kept."""
+        last = self._outer_mode
+        if not (
+            last.enabled is mode.enabled
+            and last.runner is mode.runner
+            and last.instruments is mode.instruments
+            and last.shuffle is mode.shuffle
+        ):
+            last = self._outer_mode = mode.replace(interpreter=self.outer)
+        return last
 
     def _run(self, op: Op, args: Sequence[Any], draws: bool) -> Any:
         rule = op.batch
@@ -167,7 +173,7 @@ class Batching(Interpreter):
         try:
             stacks = rule(op, self.size, *args)
         except (ValueError, IndexError):
-            op(*examples_of(args, self.size)[0])  # to raise it with the shapes that the user knows
+            loop(op, self.size, *args)  # to raise it with the shapes and axes that the user knows
             raise
         return loop(op, self.size, *args) if stacks is NotImplemented else stacks
 

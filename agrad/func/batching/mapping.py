@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, overload
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from agrad.func.batching.nodes import example_node
 from agrad.func.batching.stacks import batched_array, is_batched, stack_of
 from agrad.func.batching.user_code import carry_hooks
 from agrad.func.levels import release, snapshot
+from agrad.func.signatures import AnyFunction, AsyncFunction, AsyncOnArrays, OnArrays, PlainFunction
 from agrad.func.wrappers import check_function, is_async, named, transformed
 from agrad.graph.interpreter import interpreting
 from agrad.graph.value import is_recorded, wrap
@@ -23,10 +24,14 @@ from agrad.modes import MODE
 from agrad.primitives.following import metadata
 from agrad.tensors.core import Tensor
 
-R = TypeVar("R")
 
-
-def vmap(fun: Callable[..., R], in_axes: Axes = 0, out_axes: Axes = 0) -> Callable[..., R]:
+@overload
+def vmap(fun: PlainFunction, in_axes: Axes = 0, out_axes: Axes = 0) -> OnArrays: ...
+@overload
+def vmap(fun: AsyncFunction, in_axes: Axes = 0, out_axes: Axes = 0) -> AsyncOnArrays: ...
+@overload
+def vmap(fun: AnyFunction, in_axes: Axes = 0, out_axes: Axes = 0) -> AnyFunction: ...
+def vmap(fun: AnyFunction, in_axes: Axes = 0, out_axes: Axes = 0) -> AnyFunction:
     """Make a function that applies `fun` to every example along an axis, and stacks the results.
 
     `fun` runs once, on tensors with one example's shape, so it cannot branch on their values.

@@ -7,8 +7,8 @@ import contextvars
 import functools
 import inspect
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar, overload
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from agrad.autograd.computing import compute
 from agrad.engine.settings import check_count
 from agrad.func import trees
 from agrad.func.batching.mapping import vmap
-from agrad.func.signatures import Later
+from agrad.func.signatures import AnyFunction, AsyncFunction, AsyncOnArrays, Later, PlainFunction
 from agrad.func.wrappers import check_function, is_async, transformed
 from agrad.graph import costs
 from agrad.graph.interpreter import is_tracing
@@ -26,15 +26,13 @@ from agrad.modes import Block
 from agrad.primitives.operands import numeric_array
 from agrad.tensors.core import Tensor
 
-R = TypeVar("R")
-
 _VALUES = (np.ndarray, Tensor, np.number, np.bool_)
 
 
 @overload
-def batched(fun: Callable[..., Awaitable[R]], max_size: int = 64) -> Callable[..., Later[R]]: ...
+def batched(fun: PlainFunction | AsyncFunction, max_size: int = 64) -> AsyncOnArrays: ...
 @overload
-def batched(fun: Callable[..., R], max_size: int = 64) -> Callable[..., Later[R]]: ...
+def batched(fun: AnyFunction, max_size: int = 64) -> Callable[..., Later[Any]]: ...
 def batched(fun: Callable[..., Any], max_size: int = 64) -> Callable[..., Later[Any]]:
     """Make an async function of one example, whose concurrent calls run together as one `vmap`.
 

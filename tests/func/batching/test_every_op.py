@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import agrad as ag
 from agrad.func import grad, jacfwd, jacrev, vmap
+from agrad.func.batching import interpreter, loops
 from agrad.nn import functional as F
 from agrad.nn.functional import recurrent
 from tests.nn.cases import CASES, RECURRENT
@@ -114,3 +115,26 @@ def test_a_result_whose_shape_or_dtype_python_must_read_is_refused(row):
     stacks = [np.stack([arg.draw(np.random.default_rng(0), dtype)] * 2) for arg in row.args]
     with pytest.raises(TypeError, match="differs from one example to the next"):
         vmap(lambda *args: on_tensors(row, args))(*stacks)
+
+
+# The ops that may loop when a row's first argument is mapped. A new op needs a rule or an entry.
+LOOPING = """
+    batch_norm convolve dirichlet.logpdf interp lstsq lstsq_cutoff memory_order pinv pinv_truncates
+    quantile quantile_ranks searchsorted solve_banded solve_sylvester spsolve sqrtm triu
+"""
+
+
+def test_other_ops_compute_all_the_examples_at_once(monkeypatch):
+    looped = set()
+
+    def loop(op, *args):
+        looped.add(op.name)
+        return loops.loop(op, *args)
+
+    monkeypatch.setattr(interpreter, "loop", loop)
+    for case in REAL:
+        function, draw = case.values
+        first, *others = map(ag.tensor, draw(np.random.default_rng(0)))
+        gradient = gradient_of(function, 1 + len(others))
+        vmap(gradient, (0, *[None] * len(others)))(np.stack([first, first]), *others)
+    assert looped <= set(LOOPING.split())

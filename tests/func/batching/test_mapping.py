@@ -196,6 +196,30 @@ async def test_an_async_function_is_awaited_while_other_tasks_work_as_usual():
     assert seen
 
 
+def test_debug_mode_looks_at_every_example():
+    with ag.debug():
+        assert_allclose(vmap(hessian(energy))(XS), looped(hessian(energy)), atol=1e-12)
+        with pytest.warns(ag.DebugWarning, match="`sqrt` gave inf"):
+            vmap(grad(np.sqrt))(np.array([1.0, 0.0]))
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        lambda jit: jit(vmap(grad(energy))),
+        lambda jit: vmap(jit(grad(energy))),
+        lambda jit: grad(lambda xs: np.sum(jit(vmap(energy))(xs))),
+        lambda jit: jit(jacfwd(vmap(energy))),
+        lambda jit: jacrev(jit(vmap(energy))),
+    ],
+    ids=["outside", "inside", "under grad", "outside jacfwd", "under jacrev"],
+)
+def test_jit_changes_no_bit(transformed):
+    fast, plain = transformed(ag.func.jit), transformed(lambda function: function)
+    for xs in (XS, XS[::-1] * 2, XS - 1):
+        assert_array_equal(np.asarray(fast(xs)), plain(xs))
+
+
 def test_a_mapped_function_is_pickled():
     copy = pickle.loads(pickle.dumps(vmap(grad(energy), 1, 1)))
     assert_allclose(copy(XS.T), looped(grad(energy)).T)

@@ -125,6 +125,18 @@ def test_callers_that_start_together_get_the_same_bits_on_each_loop(run):
     assert len(np.unique(first, axis=0)) == 8
 
 
+async def test_an_async_hook_is_awaited():
+    async def doubled(g):
+        await asyncio.sleep(0)
+        return 2 * g.numpy()
+
+    def f(x):
+        x.register_hook(doubled)
+        return x * x
+
+    assert await asyncio.gather(*map(batched(grad(f)), [1.0, 2.0])) == [4, 8]
+
+
 async def test_a_branch_is_refused_even_for_a_lone_caller():
     with pytest.raises(TypeError, match="branches on a value"):
         await batched(lambda x: x if x > 0 else -x)(1.0)

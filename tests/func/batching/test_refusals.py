@@ -66,6 +66,8 @@ def test_an_ops_error_has_one_examples_shapes():
         vmap(lambda x: x + np.ones(2))(XS)
     with pytest.raises(np.exceptions.AxisError, match=r"axis -2 .* dimension 1"):
         vmap(lambda x: x.sum(-2))(XS)
+    with pytest.raises(IndexError, match="index 3 is out of bounds for axis 0"):
+        vmap(lambda x, i: x[i])(XS, np.array([0, 3]))
     with pytest.raises(np.linalg.LinAlgError, match="1-dimensional"):
         vmap(np.linalg.inv)(np.eye(3))
 
