@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from agrad.autograd.kept_arguments import KeptArguments, containers_in
-from agrad.engine.backward.gradients import accept, guard_cut
+from agrad.engine.backward.gradients import accept, refuse_second_derivative
 from agrad.engine.backward.visit import Procedure, Steps, Visit
 from agrad.engine.drivers.requests import UserCode
 from agrad.errors import NotDifferentiableError
@@ -290,7 +290,7 @@ class _Backward(Procedure):
                 part = accept(returned, receiver, source, create_graph, also=broadcast)
                 if create_graph:
                     also = () if isinstance(returned, Value) else node.parents
-                    part = guard_cut(part, given.values(), source, also)
+                    part = refuse_second_derivative(part, given.values(), source, also)
             parts.append(part)
         return parts
 

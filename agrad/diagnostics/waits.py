@@ -15,7 +15,7 @@ from typing import Any
 
 from agrad.engine.backward.call import Call
 from agrad.engine.commit import ledger
-from agrad.engine.drivers.requests import Await, Kernel, Nested, Request
+from agrad.engine.drivers.requests import Await, InnerCall, Kernel, Request
 from agrad.engine.drivers.work import Work
 from agrad.errors import is_library_file
 
@@ -134,7 +134,7 @@ def _waits(call: Work, by_task: dict[Any, Work]) -> Iterator[str]:
 
 
 def _describe(request: Request, by_task: dict[Any, Work]) -> str:
-    if isinstance(request, Nested):
+    if isinstance(request, InnerCall):
         return f"call {request.call.place.number}, the inside of a checkpoint"
     if isinstance(request, Kernel):
         return f"a kernel of `{request.name}`"

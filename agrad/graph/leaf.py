@@ -63,12 +63,12 @@ class Leaf(Node):
         "_source",
         "after_commit",
         "aside",
+        "fold_pending",
         "installed_writes",
         "parts",
         "pending_writes",
         "size",
         "value",
-        "watched",
     )
 
     def __init__(self, value: NDArray[Any]) -> None:
@@ -80,7 +80,7 @@ class Leaf(Node):
         self.aside: dict[object, list[tuple[OrderKey, Any]]] = {}
         self.after_commit: dict[object, Callable[[], Any]] = {}
         self.parts: list[tuple[OrderKey, Any]] = []
-        self.watched = False  # whether the ledger will come back to fold the parts
+        self.fold_pending = False  # whether the ledger will come back to fold the parts
         self._base: Any = None
         self._known: PartialSums = ()
         self._epoch = 0
@@ -183,8 +183,9 @@ class Leaf(Node):
         """Drop the base and the parts."""
         with GRAPH_LOCK:
             self._restart(grad, [])
-            self.aside.clear()
-            self._void_loan()
+            if self.aside or self._loan is not None:
+                self.aside.clear()
+                self._void_loan()
 
     def take(self, clear: bool) -> list[Any]:
         """The terms of the gradient for a step, not yet summed. The caller holds the lock."""

@@ -1,4 +1,12 @@
-"""What an op accepts: tensors, arrays, numbers, and lists that contain tensors."""
+"""What an op accepts: tensors, arrays, numbers, and lists that contain tensors.
+
+Four ways lead from a tensor to its array:
+
+- `plain(x)` (graph/value.py) cuts a value from the graph. Composites and rules use this one.
+- `constant(x, what)` does the same inside lists too, and raises if a gradient would be lost.
+- `unwrapped(x)` is for the machinery: it gives the arrays even where an interpreter follows them.
+- `as_read(arg, array)` is for what a node saves: it copies whatever its owner could still change.
+"""
 
 from __future__ import annotations
 
@@ -70,6 +78,7 @@ def constant(x: Any, what: str) -> Any:
 
 
 def holds_tensor(x: Any) -> bool:
+    """Whether it is a tensor, or a list or tuple that contains one."""
     return isinstance(x, Value) or (isinstance(x, list | tuple) and contains_tensor(x))
 
 

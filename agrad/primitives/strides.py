@@ -27,7 +27,11 @@ def is_dense(array: Any) -> bool:
 
 
 def copy_with_gaps(array: Any) -> Any:
-    """A copy whose layout NumPy treats as it does the array's. Only long gaps get shorter."""
+    """A copy whose memory order NumPy treats as it does the array's.
+
+    A column `a[:, 0]` has gaps between its elements, so a reshape of it may copy and a sum may
+    round differently. A dense copy would lose that. Here the gaps stay, and only get shorter.
+    """
     if array.flags.c_contiguous:
         return array.copy()
     if 0 in array.strides:
@@ -48,7 +52,8 @@ def _shortened(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int, S
     for axis in sorted(range(len(shape) - 1, -1, -1), key=lambda axis: abs(strides[axis])):
         if shape[axis] > 1:
             ratio, rest = divmod(abs(strides[axis]), inner)
-            # Two axes merge if the ratio is the inner's length. No slice's step can double that.
+            # NumPy merges two axes if this ratio is the inner one's length. From twice that on,
+            # no later slicing can make it so, and all such gaps behave alike.
             step = short_inner * (
                 ratio if length <= ratio < 2 * length and not rest else 2 * length
             )

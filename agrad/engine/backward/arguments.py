@@ -109,7 +109,9 @@ def _roots_and_seeds(
     if isinstance(roots, Value):
         tensors: list[Value] = [roots]
         # PyTorch lets one root's gradient come in a list of its own.
-        listed = isinstance(gradients, list | tuple) and len(gradients) == 1
+        listed = (
+            gradients is not None and isinstance(gradients, list | tuple) and len(gradients) == 1
+        )
         if listed and (
             gradients[0] is None
             or (

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import Context
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from agrad import forks
 from agrad.engine.backward.contexts import RUNNING, Contexts
@@ -17,7 +17,7 @@ from agrad.engine.backward.plan import UNNEEDED, Plan
 from agrad.engine.backward.visit import Spend, Steps, Visit, run_large_sum, run_node, run_replay
 from agrad.engine.commit import ledger
 from agrad.engine.commit.transaction import Transaction
-from agrad.engine.drivers.requests import Await, Kernel, Nested, Request, UserCode
+from agrad.engine.drivers.requests import Await, InnerCall, Kernel, Request, UserCode
 from agrad.engine.drivers.work import Status, Work
 from agrad.graph import costs
 from agrad.graph.leaf import Leaf
@@ -50,7 +50,8 @@ class Options(NamedTuple):
 class Call(Work):
     """Takes gradients through a graph: first its `Plan`, then its `Flow`.
 
-    What it finds stays in its `transaction`, and nothing is visible outside until `commit`.
+    What it finds stays in its `transaction`, and no `.grad` changes until `commit`. Saved values
+    are freed as it goes, though, so a call that fails may have spent its graph.
 
     Note [Interrupts]. Ctrl-C can land between any two lines, and must not leave a call in the
     ledger. So `start` runs inside the driver's `try`, and a `close` that was cut short is repeated.
@@ -73,8 +74,8 @@ class Call(Work):
     ) -> None:
         """`seeds` are the gradients of the `roots`. With no `inputs`, it goes to every leaf.
 
-        With `host`, this is an *inner call*, such as the inside of a checkpoint: it is part of that
-        visit's transaction, and stops at `inputs`.
+        With `host`, this is an *inner call*, such as the inside of a `jit` function: it is part of
+        that visit's transaction, and stops at `inputs`.
         """
         outer = None if host is None else host.call
         self.options = options
@@ -179,7 +180,6 @@ class Call(Work):
             for request, visit in self.waiting.copy().items():
                 request.release()
                 visit.abandon()
-        committed = [] if self.is_inner else self.transaction.close()
         status = self.status
         on_loop = status.task is not None
         self._plan = self._flow = self._request = status.task = status.frame = None
@@ -188,7 +188,10 @@ class Call(Work):
         self.contexts.release()
         if self.options.required or self.options.destinations:  # a hook's task may outlive the call
             self.options = Options(self.options.retain_graph, self.options.create_graph)
-        ledger.leave(self.place, committed, on_loop)
+        if self.is_inner:
+            ledger.leave(self.place, (), on_loop)
+        else:
+            self.transaction.close(self.place, on_loop)
 
     def _advance(self, budget: float) -> None:
         if self._plan is not None:
@@ -263,27 +266,26 @@ class Call(Work):
         if not self.options.accumulate:
             self.results = flow.results
             return
-        destinations = self.options.destinations
-        for node in reversed(flow.plan.wanted.values()):  # plan order, for the hooks' sake
-            if node in flow.results:
-                leaf = cast(Leaf, node) if destinations is None else destinations[node]
-                self.accumulate(leaf, flow.results[node])
-        if (kernel := self.transaction.large_sums()) is not None:
+        destinations, results = self.options.destinations, flow.results
+        wanted: Any = reversed(flow.plan.wanted.values())  # plan order, for the hooks' sake
+        found = [(node, results[node]) for node in wanted if node in results]
+        self.accumulate(found if destinations is None else [(destinations[x], g) for x, g in found])
+        if (kernel := self.transaction.sums_to_precompute()) is not None:
             self._begin(0, "sum into .grad", self._precompute, kernel)
 
-    def accumulate(self, leaf: Leaf, grad: Any) -> None:
-        """Have the commit add this gradient to a leaf."""
+    def accumulate(self, gradients: list[tuple[Leaf, Any]]) -> None:
+        """Have the commit add each of these gradients to its leaf."""
         if self.contexts.tracing:
-            array = concrete(grad, "writes .grad")
-            grad = grad if self.options.create_graph else array
-        self.transaction.add(leaf, grad)
+            arrays = [(leaf, concrete(grad, "writes .grad")) for leaf, grad in gradients]
+            gradients = gradients if self.options.create_graph else arrays
+        self.transaction.add(gradients)
 
     def _precompute(self, visit: Visit, kernel: Kernel) -> Steps:
         self.transaction.use_sums((yield kernel))
 
     def _run_callbacks(self, visit: Visit) -> Steps:
         while self.transaction.callbacks:
-            yield self.transaction.callbacks.popleft()
+            yield self.transaction.callbacks.pop(0)
 
     def _step(self, visit: Visit, answer: Any) -> None:
         """Run a visit until it ends or has to wait. What it needs is done here if it is quick."""
@@ -318,7 +320,7 @@ class Call(Work):
             self._used += costs.NODE
             self.waiting[request] = visit
             self._request = request
-            if isinstance(request, Nested):
+            if isinstance(request, InnerCall):
                 request.call.start(visit)
             return
 

@@ -18,7 +18,7 @@ from agrad.graph.value import wrap
 from agrad.modes import MODE
 
 _LARGE = costs.HEAVY / costs.ELEMENT  # elements from which a sum is a job for the pool
-_TRIM_FROM = 4096  # rows
+_TRIM_FROM = 4096  # nodes
 
 
 class Flow:
@@ -42,7 +42,7 @@ class Flow:
         are made of. Returns the cost of what ran.
         """
         plan, ready, grads, spent = self.plan, self.ready, self._grads, self.spent
-        nodes, pins, ends, wanted = plan.nodes, plan.saved, plan.ends, plan.wanted
+        nodes, pins, stops, wanted = plan.nodes, plan.saved, plan.edge_stops, plan.wanted
         targets, edge_numbers, next_edge = plan.targets, plan.edge_numbers, plan.next_edge
         create_graph, early, heavy, used = self._create_graph, self._early, costs.HEAVY, 0.0
         dropped = plan.dropped
@@ -82,7 +82,7 @@ class Flow:
                     spent.append(node)
                 if create_graph and op.lift is not None:
                     saved = op.lift(node, saved)
-                edge = ends[position]
+                edge = stops[position]
                 for rule in op.rules:
                     edge -= 1
                     target = targets[edge]
@@ -92,19 +92,20 @@ class Flow:
                     if part.shape != parent.shape or part.dtype is not parent.dtype:
                         part = conform(part, parent)
                     number, total = next_edge[target], grads[target]
-                    if number == 1 and total is None:
+                    if number == 1 and total is None:  # the parent's only gradient
                         if target == position - 1:
                             handed = part
                         else:
                             grads[target] = part
                             heappush(ready, -target)
                     elif number == edge_numbers[edge] > 1 and not early and part.size < _LARGE:
+                        # It is next in order, small, and not the last.
                         grads[target] = part if total is None else total + part
                         next_edge[target] = number - 1
                     else:
                         self.deliver(target, edge_numbers[edge], part)
                         if self.large_sums:
-                            budget = 0
+                            budget = 0  # stop after this node, so that the sum can begin
         except Exception as error:
             error.add_note(f"Raised in the backward of `{node.op.name}`.")
             raise
@@ -128,7 +129,7 @@ class Flow:
             if saved is not None:
                 if node.op.frees:
                     self.spent.append(node)
-                end = plan.ends[position]
+                end = plan.edge_stops[position]
                 edges = range(end - 1, end - 1 - len(node.op.rules), -1)
                 receivers = [None if targets[e] < 0 else plan.nodes[targets[e]] for e in edges]
                 parts = self.apply_rules(node, grad, saved, receivers)
@@ -172,7 +173,7 @@ class Flow:
 
     def receivers(self, position: int, node: Node) -> list[Node | None]:
         """For each of a node's parents, the planned node that needs its gradient, if any."""
-        end, plan = self.plan.ends[position], self.plan
+        end, plan = self.plan.edge_stops[position], self.plan
         targets = plan.targets[end - len(node.parents) : end]
         return [None if target == UNNEEDED else plan.nodes[target] for target in reversed(targets)]
 
@@ -194,7 +195,7 @@ class Flow:
     def pass_on(self, position: int, parts: Sequence[Any]) -> None:
         """Deliver a node's gradients to its parents."""
         plan = self.plan
-        for edge, part in zip(range(plan.ends[position] - 1, -1, -1), parts, strict=False):
+        for edge, part in zip(range(plan.edge_stops[position] - 1, -1, -1), parts, strict=False):
             if plan.targets[edge] != UNNEEDED:
                 self.deliver(plan.targets[edge], plan.edge_numbers[edge], part)
 
@@ -237,12 +238,15 @@ class Flow:
         self.deliver(position, last_number, total)
 
     def trim(self) -> None:
-        """With no visit suspended, drop finished rows: freeing a huge plan at once is a stall."""
+        """With no visit suspended, drop finished nodes: freeing a huge plan at once is a stall."""
         if len(self._grads) < _TRIM_FROM or self.large_sums or self.needs_replay or not self.ready:
             return
         plan, size = self.plan, 1 - self.ready[0]
-        del plan.targets[plan.ends[size - 1] :], plan.edge_numbers[plan.ends[size - 1] :]
-        for table in (plan.nodes, plan.saved, plan.ends, plan.next_edge, self._grads):
+        del (
+            plan.targets[plan.edge_stops[size - 1] :],
+            plan.edge_numbers[plan.edge_stops[size - 1] :],
+        )
+        for table in (plan.nodes, plan.saved, plan.edge_stops, plan.next_edge, self._grads):
             del table[size:]
 
 

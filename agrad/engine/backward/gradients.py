@@ -70,10 +70,12 @@ def accept(
     return conform(array, node)
 
 
-def guard_cut(part: Any, given: Collection[Any], source: str, also: Sequence[Node] = ()) -> Any:
+def refuse_second_derivative(
+    part: Any, given: Collection[Any], source: str, depends_on: Sequence[Node] = ()
+) -> Any:
     """Make differentiating a gradient that was computed off the graph fail, rather than give 0.
 
-    It was computed from the gradients `given`, and is known to depend on the nodes `also`.
+    It was computed from the gradients `given`, and is known to depend on the nodes `depends_on`.
     """
 
     def refuse(grad: Any, saved: Any) -> NoReturn:
@@ -83,11 +85,12 @@ def guard_cut(part: Any, given: Collection[Any], source: str, also: Sequence[Nod
             "ctx.saved_tensors) with np.* functions."
         )
 
-    sources = [*also, *_nodes_of(given)]
+    sources = [*depends_on, *_nodes_of(given)]
     if not sources or _nodes_of([part]):
         return part
-    if not (also or plain(part).any()) and any(plain(grad).any() for grad in given):
-        return part  # a gradient was blocked with zeros, which are a true constant
+    all_zeros = not depends_on and not plain(part).any()
+    if all_zeros and any(plain(grad).any() for grad in given):
+        return part  # zeros for a gradient that had values: it was blocked on purpose
     op = Rules("gradient off the graph", (refuse,) * len(sources))
     array = array_of(part) if isinstance(part, Value) else part
     return wrap(array, Node(op, tuple(sources), (), part.shape, part.dtype, costs.NODE))

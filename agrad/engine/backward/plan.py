@@ -11,13 +11,13 @@ from agrad.graph.node import Node
 from agrad.graph.recipes import Dropped, Region
 
 UNNEEDED = -1
-_LARGE = 250_000  # rows
+_LARGE = 250_000  # nodes
 
 
 class _OwnPages:
     """Extending a list with this adds nothing, but moves the list to pages of its own.
 
-    There it grows without being copied, which for a million rows would stall the loop for 30 ms.
+    There it grows without being copied, which for a million nodes would stall the loop for 30 ms.
     """
 
     def __iter__(self) -> Iterator[Any]:
@@ -35,7 +35,8 @@ class Plan:
     first. The tables are flat lists: an object per node would set off the cycle collector.
 
     Note [Slot order]. The edges into a node are numbered from 1, as the walk finds them. Its
-    gradients are summed from the highest number down, however early or late each arrives.
+    gradients are summed from the highest number down. One that arrives early waits in the *slot*
+    for its number, so the sum does not depend on timing.
     """
 
     def __init__(
@@ -43,8 +44,9 @@ class Plan:
     ) -> None:
         # By position:
         self.nodes: list[Any] = []
-        self.saved: list[Any] = []  # pinned, so that no other call can free it under us
-        self.ends: list[int] = []  # where the node's edges end; its first operand's is the last
+        # Held here (*pinned*), so that no other call can free them. None if no rule is to run.
+        self.saved: list[Any] = []
+        self.edge_stops: list[int] = []  # one past its edges, of which its first operand's is last
         self.next_edge: list[int] = []  # the number of the edge whose gradient is added next
         self.grads: list[Any] = []  # the sum so far, for `Flow` to fill
         # By edge:
@@ -61,6 +63,7 @@ class Plan:
         self._found: list[int] = []  # positions of operands whose consumer is still to be left
         self._seen: dict[Node, int] = {}
         self._on_own_pages = False
+        # The walk remembers only nodes that are used more than once, and must remember these.
         for node in (*roots, *(inputs or ())):
             node.uses += 2
 
@@ -72,7 +75,7 @@ class Plan:
         """Take up to `steps` steps, and return how many were taken."""
         if not self._on_own_pages and len(self._todo) + len(self.nodes) > _LARGE:
             self._on_own_pages = True
-            rows = (self.nodes, self.saved, self.ends, self.next_edge, self.grads)
+            rows = (self.nodes, self.saved, self.edge_stops, self.next_edge, self.grads)
             for table in (*rows, self.targets, self.edge_numbers, self._todo):
                 table.extend(_OwnPages())
         taken = self._walk(steps)
@@ -87,7 +90,7 @@ class Plan:
             self.targets,
             self.edge_numbers,
         )
-        pins, ends = self.saved, self.ends
+        pins, edge_stops = self.saved, self.edge_stops
         for step in range(steps):
             if not todo:
                 return step
@@ -98,7 +101,7 @@ class Plan:
                 elif type(node) is Version:
                     found.append(self._meet_leaf(node))
                 elif inputs is not None and self._stop_at_inputs and node in inputs:
-                    found.append(self._add_end(node))
+                    found.append(self._add_terminal(node))
                 else:
                     todo.append(node)
                     todo.append(None)
@@ -113,7 +116,7 @@ class Plan:
             edges = 1 if node.second is None else 2 + len(node.rest)
             if inputs is not None and max(found[-edges:]) == UNNEEDED:
                 del found[-edges:]
-                found.append(self._add_end(node))
+                found.append(self._add_terminal(node))
                 continue
             saved = node.saved
             if saved is None:
@@ -136,7 +139,7 @@ class Plan:
                 self.regions.setdefault(saved.region, []).append(position)
             nodes.append(node)
             pins.append(saved)
-            ends.append(len(targets))
+            edge_stops.append(len(targets))
             next_edge.append(0)
             found.append(position)
             if node.uses > 1:
@@ -160,19 +163,19 @@ class Plan:
         position = self._seen.get(leaf)
         if position is None:
             self.versions[leaf] = version.writes
-            position = self._add_end(leaf)
+            position = self._add_terminal(leaf)
         elif version.writes < self.versions[leaf]:
             self.versions[leaf] = version.writes
         self._seen[version] = position
         return position
 
-    def _add_end(self, node: Node) -> int:
+    def _add_terminal(self, node: Node) -> int:
         """Place a node whose rules need not run, if its gradient is wanted."""
         if self._inputs is None or node in self._inputs:
             position = len(self.nodes)
             self.nodes.append(node)
             self.saved.append(None)
-            self.ends.append(len(self.targets))
+            self.edge_stops.append(len(self.targets))
             self.next_edge.append(0)
             self.wanted[position] = node
         else:

@@ -26,8 +26,9 @@ class Replays:
     def __init__(self, plan: Plan, ready: list[int]) -> None:
         self.parked: set[int] = set()
         self._plan, self._ready = plan, ready
-        self._latest: list[tuple[int, int]] = []  # a heap of the parked, and of some that were
-        # For each region, how many of itself and those inside it are still to be replayed.
+        self._latest: list[tuple[int, int]] = []  # a heap of parked nodes; `begin` skips stale ones
+        # For each region: how many replays are still to come, of it and of the regions inside it.
+        # A region with two inside it starts at 3, and the inputs kept for it are dropped at 0.
         self._left = Counter(outer for region in plan.regions for outer in region.lineage())
         self._inputs: _Inputs = {}  # of nested regions, so that each need not start from the top
 

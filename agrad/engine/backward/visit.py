@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Collection, Generator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from agrad.engine.backward.gradients import accept, guard_cut
-from agrad.engine.drivers.requests import Kernel, Nested, UserCode
+from agrad.engine.backward.gradients import accept, refuse_second_derivative
+from agrad.engine.drivers.requests import InnerCall, Kernel, UserCode
 from agrad.engine.instruments import Span
 from agrad.graph import costs
 from agrad.graph.leaf import Leaf
@@ -30,7 +30,7 @@ class Spend(NamedTuple):
 
 
 # A generator that yields what it needs done, and is sent each answer.
-Steps = Generator[UserCode | Kernel | Nested | Spend, Any, Any]
+Steps = Generator[UserCode | Kernel | InnerCall | Spend, Any, Any]
 
 
 class Visit:
@@ -102,11 +102,11 @@ def run_node(visit: Visit, flow: Flow, node: Node, grad: Any, saved: Any) -> Ste
             if key in hooks:  # an earlier hook may have removed it
                 grad = yield from _run_hook(what, hook, grad, node, call.options.create_graph)
         if node.extras.retained is not None and call.transaction.retains:
-            call.accumulate(node.extras.retained, grad)
+            call.accumulate([(node.extras.retained, grad)])
     if grad is not None and position in flow.plan.wanted:
         flow.results[node] = grad
 
-    if saved is not None:
+    if saved is not None:  # else the plan ends here, and no rule runs
         receivers = flow.receivers(position, node)
         if grad is None:
             parts = [None] * len(receivers)
@@ -137,7 +137,7 @@ def _run_hook(what: str, hook: Any, grad: Any, node: Node, create_graph: bool) -
         return grad
     source = f"the result of {what}"
     part = accept(given if changed is None else changed, node, source, create_graph)
-    return guard_cut(part, [grad], source) if create_graph else part
+    return refuse_second_derivative(part, [grad], source) if create_graph else part
 
 
 def run_large_sum(visit: Visit, flow: Flow) -> Steps:

@@ -1,6 +1,9 @@
 """The open calls of every thread, in the order they started, and what is put off for them.
 
-A top-level call's number is its *ticket*, and nested calls share it. Say calls 5 and 6 share a
+A *part* is what one call adds to one leaf. A top-level call's number is its *ticket*, and nested
+calls share it.
+
+Say calls 5 and 6 share a
 leaf, and 6 commits first. Floating-point addition is not associative, so the leaf must still
 compute `(base + part5) + part6`. Call 6 does not wait for that. It leaves its part with the leaf,
 and the ledger has it *folded* into the base once no call with an earlier ticket is open.
@@ -37,8 +40,8 @@ _next_number = 0
 _open: dict[int, Work] = {}
 _tickets: OrderedDict[int, Work] = OrderedDict()  # the top-level calls among those
 _planning: OrderedDict[int, None] = OrderedDict()  # the calls that have no plan yet
-_unfreed: list[tuple[int, int, list[Node]]] = []  # a heap, by the number of the call
-_unfolded: list[tuple[int, int, weakref.ref[Leaf]]] = []  # a heap, by a leaf's earliest ticket
+_pending_frees: list[tuple[int, int, list[Node]]] = []  # a heap, by the number of the call
+_pending_folds: list[tuple[int, int, weakref.ref[Leaf]]] = []  # a heap, by a leaf's earliest ticket
 _sequence = itertools.count()
 _held_at_most = 0  # bytes; an upper bound, which is made exact only when it passes the cap
 _next_recount = 0  # the number of the first call that may make it exact again
@@ -112,8 +115,8 @@ def planned(place: Place) -> None:
     freed = []
     with GRAPH_LOCK:
         _planning.pop(place.number, None)
-        while _unfreed and _unfreed[0][0] < next(iter(_planning), math.inf):
-            freed.append(heapq.heappop(_unfreed)[2])
+        while _pending_frees and _pending_frees[0][0] < next(iter(_planning), math.inf):
+            freed.append(heapq.heappop(_pending_frees)[2])
     for nodes in freed:
         drop_saved(nodes)
 
@@ -122,9 +125,9 @@ def free(place: Place, nodes: list[Node]) -> None:
     """Drop what these nodes saved, as soon as no earlier call could still come to need it."""
     if _planning:
         with GRAPH_LOCK:
-            earliest = next(iter(_planning), place.number)
-            if earliest < place.number and not _open[earliest].status.abandoned:
-                heapq.heappush(_unfreed, (place.number, next(_sequence), nodes))
+            live = (number for number in _planning if not _open[number].status.abandoned)
+            if next(live, place.number) < place.number:
+                heapq.heappush(_pending_frees, (place.number, next(_sequence), nodes))
                 return
     drop_saved(nodes)
 
@@ -134,7 +137,7 @@ def drop_saved(nodes: list[Node]) -> None:
         node.saved = None
 
 
-def leave(place: Place, committed: Sequence[Leaf], on_loop: bool) -> None:
+def leave(place: Place, committed: Sequence[tuple[Leaf, Any]], on_loop: bool) -> None:
     """Strike work off, and fold the parts that were held for it, its own among them."""
     if place.number in _planning:
         planned(place)
@@ -142,10 +145,10 @@ def leave(place: Place, committed: Sequence[Leaf], on_loop: bool) -> None:
         _open.pop(place.number, None)
         _tickets.pop(place.number, None)
         horizon = _horizon()
-        leaves = [leaf for leaf in committed if not leaf.fold_without_sum(horizon)]
-        while _unfolded and _unfolded[0][0] < horizon:
-            if (leaf := heapq.heappop(_unfolded)[2]()) is not None:
-                leaf.watched = False
+        leaves = [leaf for leaf, _ in committed if not leaf.fold_without_sum(horizon)]
+        while _pending_folds and _pending_folds[0][0] < horizon:
+            if (leaf := heapq.heappop(_pending_folds)[2]()) is not None:
+                leaf.fold_pending = False
                 leaves.append(leaf)
         if not leaves:
             return
@@ -214,9 +217,10 @@ def _reserve(size: int) -> bool:
         ):
             _counted_behind = _horizon()
             _held_at_most = _count_held_bytes()
-            # A count visits every leaf that holds parts. Spaced out so, its cost per call is flat.
+            # Counting takes time in proportion to the leaves. So near the cap, where every call
+            # would count, the next count is put off by a number of calls in the same proportion.
             at_cap = _held_at_most + size > SETTINGS.max_held_bytes * 7 // 8
-            _next_recount = _next_number + (len(_unfolded) // _FEW_LEAVES if at_cap else 0)
+            _next_recount = _next_number + (len(_pending_folds) // _FEW_LEAVES if at_cap else 0)
         if _held_at_most + size > SETTINGS.max_held_bytes:
             return False
         _held_at_most += size
@@ -226,13 +230,13 @@ def _reserve(size: int) -> bool:
 def _count_held_bytes() -> int:
     """It also stops watching the leaves that hold nothing any more, or they would pile up."""
     entries, held = [], 0
-    for entry in _unfolded:
+    for entry in _pending_folds:
         if (leaf := entry[2]()) is not None:
-            leaf.watched = bool(leaf.parts or leaf.aside)
-            if leaf.watched:
+            leaf.fold_pending = bool(leaf.parts or leaf.aside)
+            if leaf.fold_pending:
                 entries.append(entry)
                 held += len(leaf.parts) * _bytes_of_part(leaf)
-    _unfolded[:] = sorted(entries)
+    _pending_folds[:] = sorted(entries)
     return held
 
 
@@ -249,15 +253,15 @@ def _fold(leaves: list[Leaf], horizon: float) -> None:
             with GRAPH_LOCK:
                 earlier, horizon = horizon, _horizon()
                 if horizon == earlier:  # else a call left meanwhile, and did not see this leaf
-                    if leaf.parts and not leaf.watched:
-                        leaf.watched = True
+                    if leaf.parts and not leaf.fold_pending:
+                        leaf.fold_pending = True
                         entry = (leaf.parts[0][0].ticket, next(_sequence), weakref.ref(leaf))
-                        heapq.heappush(_unfolded, entry)
+                        heapq.heappush(_pending_folds, entry)
                     break
 
 
 def _forget_calls() -> None:
-    for table in (_open, _tickets, _planning, _unfreed):
+    for table in (_open, _tickets, _planning, _pending_frees):
         table.clear()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from typing import Any
 
 from agrad.engine.commit import ledger
@@ -32,7 +31,7 @@ class Transaction:
         self.open = True
         self.committed = False
         self.error: BaseException | None = None
-        self.callbacks: deque[UserCode] = deque()
+        self.callbacks: list[UserCode] = []
         self._max_staleness = max_staleness
         self._gradients: list[tuple[Leaf, Any]] = []
         self._precomputed: dict[Leaf, Precomputed] = {}
@@ -42,10 +41,11 @@ class Transaction:
     def depend_on(self, versions: dict[Leaf, int]) -> None:
         """Note how many writes each leaf had had when the forward pass first read it."""
         self._versions = versions
-        self._refuse_stale()  # now too, which spares the whole backward pass
+        if self._max_staleness is not None:  # now too, which spares the whole backward pass
+            self._refuse_stale(self._max_staleness)
 
-    def add(self, leaf: Leaf, grad: Any) -> None:
-        self._gradients.append((leaf, grad))
+    def add(self, gradients: list[tuple[Leaf, Any]]) -> None:
+        self._gradients += gradients
 
     def queue(self, callback: UserCode, path: tuple[int, ...]) -> None:
         """Have a callback run after the commit. `path` is that of the visit that queued it."""
@@ -66,7 +66,7 @@ class Transaction:
             finally:
                 self.error = None  # its traceback holds this transaction
 
-    def large_sums(self) -> Kernel | None:
+    def sums_to_precompute(self) -> Kernel | None:
         """The additions to `.grad`, if they are heavy. The commit itself cannot wait for the pool.
 
         Give the kernel's answer to `use_sums`.
@@ -93,21 +93,22 @@ class Transaction:
         gradients, key, precomputed = self._gradients, place.key, self._precomputed
         in_order = not gradients or ledger.can_keep_order(place, gradients)
         with GRAPH_LOCK:
-            self._refuse_stale()
+            if self._max_staleness is not None:
+                self._refuse_stale(self._max_staleness)
             try:
                 for leaf, grad in gradients:
                     leaf.add(key, grad, precomputed.pop(leaf, None))
+                self.committed = True
             except BaseException:  # Ctrl-C
                 for leaf, _ in gradients:
                     leaf.withdraw(key)
                 raise
-            self.committed = True
         if not in_order:
             for leaf, _ in gradients:
                 leaf.fold()
-        self.callbacks.extend(self.after_commit())
+        self.callbacks.extend(self.pending_callbacks())
 
-    def after_commit(self) -> list[UserCode]:
+    def pending_callbacks(self) -> list[UserCode]:
         """What committing sets off: post-accumulate hooks, then callbacks, each in plan order.
 
         The order in which callbacks were queued would depend on how long other hooks had waited.
@@ -122,18 +123,15 @@ class Transaction:
             hooks += [callback for _, callback in sorted(self._queued, key=lambda item: item[0])]
         return hooks
 
-    def close(self) -> list[Leaf]:
-        """Let go of everything. Returns the leaves that were given a part."""
+    def close(self, place: ledger.Place, on_loop: bool) -> None:
+        """Leave the ledger, and only then let go of everything: see Note [Interrupts]."""
         self.open = False
-        leaves = [leaf for leaf, _ in self._gradients] if self.committed else []
+        ledger.leave(place, self._gradients if self.committed else (), on_loop)
         self._gradients, self._precomputed, self._versions, self._queued = [], {}, {}, []
-        self.error = None
-        self.callbacks.clear()
-        return leaves
+        self.error, self.callbacks = None, []
 
-    def _refuse_stale(self) -> None:
-        allowed = self._max_staleness
-        if allowed is not None and (stale := self._describe_staleness(allowed)):
+    def _refuse_stale(self, allowed: int) -> None:
+        if stale := self._describe_staleness(allowed):
             raise StaleGraphError(
                 f"{stale} That is more than max_staleness={allowed} allows. Run the forward pass "
                 "again, or allow more."

@@ -10,6 +10,7 @@ import anyio
 from agrad.engine.backward.call import Call
 from agrad.engine.drivers.scheduler import Entry, Scheduler
 from agrad.graph import costs
+from agrad.graph.kernels import Runner
 from agrad.modes import MODE
 
 
@@ -66,25 +67,25 @@ def refuse_reentered_loop(
     nest_asyncio lets a plain hook call `asyncio.run`, and that would hang. An eager task also
     starts inside such code, but harmlessly, so look again when the loop next turns.
     """
+    if _inside_a_slice(scheduler, entry, runner := MODE.get().runner):
+        loop.call_soon(_fail_if_still_inside, scheduler, entry, runner)
 
-    def inside_a_slice() -> bool:
-        in_hook = scheduler.advancing is not None and entry.work.place.depth > 0
-        return in_hook or (runner is not None and runner.is_running())
 
-    def check() -> None:
-        if inside_a_slice():
-            entry.work.fail(
-                RuntimeError(
-                    "asyncio.run() cannot run agrad's work from inside a plain hook or "
-                    "ag.compute(), because the scheduler is waiting for that code to return. Call "
-                    "backward_sync() or grad_sync() there, or make the hook `async def`."
-                )
+def _inside_a_slice(scheduler: Scheduler, entry: Entry, runner: Runner | None) -> bool:
+    in_hook = scheduler.advancing is not None and entry.work.place.depth > 0
+    return in_hook or (runner is not None and runner.is_running())
+
+
+def _fail_if_still_inside(scheduler: Scheduler, entry: Entry, runner: Runner | None) -> None:
+    if _inside_a_slice(scheduler, entry, runner):
+        entry.work.fail(
+            RuntimeError(
+                "asyncio.run() cannot run agrad's work from inside a plain hook or ag.compute(), "
+                "because the scheduler is waiting for that code to return. Call backward_sync() "
+                "or grad_sync() there, or make the hook `async def`."
             )
-            scheduler.dismiss(entry)
-
-    runner = MODE.get().runner
-    if inside_a_slice():
-        loop.call_soon(check)
+        )
+        scheduler.dismiss(entry)
 
 
 async def wait_for_tasks(tasks: list[asyncio.Task[None]]) -> None:

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 
 from agrad.engine.backward.call import Call
 from agrad.engine.drivers import awaited
-from agrad.engine.drivers.requests import Await, Kernel, Nested
+from agrad.engine.drivers.requests import Await, InnerCall, Kernel
 from agrad.graph import costs
 from agrad.graph.kernels import Runner
 from agrad.modes import MODE
@@ -58,7 +58,7 @@ def run(call: Call) -> None:
 def _run_here(call: Call) -> None:
     if _drive(call):
         if _cannot_await():  # refuse now, while nothing is written
-            for code in call.transaction.after_commit():
+            for code in call.transaction.pending_callbacks():
                 hook = inspect.unwrap(code.function)
                 if any(map(inspect.iscoroutinefunction, (hook, type(hook).__call__))):
                     raise _needs_await(code.what)
@@ -93,7 +93,7 @@ def _drive(top: Call) -> bool:
         if isinstance(request, Kernel):
             call.take_request()
             call.resume(request, request.run())
-        elif isinstance(request, Nested):
+        elif isinstance(request, InnerCall):
             if request.call.finished:
                 call.take_request()
                 call.resume(request, None)

@@ -101,7 +101,7 @@ class Await(Request):
             coroutine.close()  # or Python would warn that it was never awaited
 
 
-class Nested(Request):
+class InnerCall(Request):
     """Run an inner call, which belongs to the same transaction."""
 
     def __init__(self, call: Call) -> None:

@@ -23,7 +23,7 @@ from agrad import forks
 from agrad.engine.commit import ledger
 from agrad.engine.drivers.pool import Backlog
 from agrad.engine.drivers.ready_queue import ReadyQueue
-from agrad.engine.drivers.requests import Await, Io, Kernel, Nested
+from agrad.engine.drivers.requests import Await, InnerCall, Io, Kernel
 from agrad.engine.drivers.work import Work
 from agrad.graph import costs
 
@@ -44,7 +44,7 @@ class Entry:
         work: Work,
         done: asyncio.Future[None],
         hook_tasks: dict[Await, asyncio.Task[None]],
-        outer: tuple[Entry, Nested] | None = None,
+        outer: tuple[Entry, InnerCall] | None = None,
     ) -> None:
         self.work = work
         self.done = done  # set when the work has finished or failed, cancelled with its caller
@@ -87,7 +87,9 @@ class Scheduler:
         self._mid_slice: set[Entry] = set()  # work whose slice is running in a task of its own
         self.advancing: Work | None = None  # work whose slice is running in the scheduler's task
         self._pause = 0
-        self._in_due_order = True  # until the outside has set the order anyway
+        # False once a timer or I/O has started work midway, which no run repeats. Results are then
+        # taken as they come, until no work is left.
+        self._in_due_order = True
         self._alarm: asyncio.Future[None] | None = None  # there while the task sleeps
         self._start()
 
@@ -243,7 +245,7 @@ class Scheduler:
                 self._submit(entry, request)
             elif isinstance(request, Await):
                 self._start_async_hook(entry, request)
-            elif isinstance(request, Nested):
+            elif isinstance(request, InnerCall):
                 self._follow_up(Entry(request.call, entry.done, entry.hook_tasks, (entry, request)))
 
         if work.ready:
@@ -271,7 +273,7 @@ class Scheduler:
         if isinstance(kernel, Io):
             threading.Thread(target=self._run_job, args=(job, True), name="agrad-io").start()
             return
-        entry.pooled_cost += kernel.cost  # once work has proved long, so are all its jobs
+        entry.pooled_cost += kernel.cost  # the total picks the pool's lane: short or long
         self._backlog.submit(order, entry.pooled_cost, lambda pooled: self._run_job(job, pooled))
 
     def _run_job(self, job: _Job, pooled: bool) -> None:

@@ -1,4 +1,4 @@
-"""Work: all that a driver knows of what it runs. A backward call is work, and so is a `compute`."""
+"""Work: all that a driver knows of what it runs. A backward call is work, as is `ag.compute`."""
 
 from __future__ import annotations
 

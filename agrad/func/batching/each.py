@@ -15,7 +15,7 @@ import numpy as np
 
 from agrad.engine.backward.call import Call, Options
 from agrad.engine.backward.visit import Procedure, Steps, Visit
-from agrad.engine.drivers.requests import Nested
+from agrad.engine.drivers.requests import InnerCall
 from agrad.func import trees
 from agrad.func.batching.loops import joined
 from agrad.func.batching.nodes import link
@@ -109,7 +109,7 @@ class Loop:
                 nodes, gradients = zip(*roots, strict=True)
                 inner = Call(nodes, gradients, set(variables), Options(True, record), host=visit)
                 inner.contexts.interpret_with(outer)
-                yield Nested(inner)
+                yield InnerCall(inner)
                 found = inner.take_results()
             results.append([found.get(x, np.zeros(x.shape, x.dtype)) for x in variables])
         return back._join(results)

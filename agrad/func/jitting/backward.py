@@ -7,7 +7,7 @@ from typing import Any
 
 from agrad.engine.backward.call import Call, Options
 from agrad.engine.backward.visit import Procedure, Spend, Steps, Visit
-from agrad.engine.drivers.requests import Kernel, Nested
+from agrad.engine.drivers.requests import InnerCall, Kernel
 from agrad.forks import fence
 from agrad.func.jitting.recorded_graph import RecordedGraph, identity
 from agrad.func.jitting.rule_table import FoundNaN, RuleTable
@@ -110,7 +110,7 @@ class Backward(Procedure):
         options = Options(retain_graph=create_graph, create_graph=create_graph)
         inner = Call([roots[i] for i in seeds], [*seeds.values()], wanted, options, host=visit)
         del roots, memory
-        yield Nested(inner)
+        yield InnerCall(inner)
         results = inner.take_results()
         parts = [[results.pop(ends[use]) for use in e.uses if ends[use] in results] for e in edges]
         return [Terms(*terms) if len(terms) > 1 else next(iter(terms), None) for terms in parts]

@@ -93,7 +93,7 @@ class RecordedGraph:
 
     def edges_from(self, position: int) -> list[tuple[int, Node]]:
         """For each operand of the node at this position: its edge in the plan, and its node."""
-        last = self.plan.ends[position] - 1
+        last = self.plan.edge_stops[position] - 1
         return [(last - i, parent) for i, parent in enumerate(self.plan.nodes[position].parents)]
 
     @functools.cached_property
