@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agrad.graph.value import Result, Value, plain
+from agrad.graph.value import Tensor, Value, plain
 from agrad.ops.shape.creating import asarray
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements, implements_many
@@ -104,7 +104,7 @@ unique_inverse = _giving_tensors(np.unique_inverse)
 unique_values = _giving_tensors(np.unique_values)
 
 
-def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Result:
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor with the values of another library's array."""
     return asarray(x if isinstance(x, Value) else np.from_dlpack(x), device=device, copy=copy)
 

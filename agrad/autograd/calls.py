@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 from agrad.engine.backward.arguments import backward_call, grad_call, grad_results
 from agrad.engine.backward.contexts import RUNNING
@@ -48,6 +48,28 @@ def backward_sync(
     )
 
 
+@overload
+async def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Operand | Sequence[Operand | None] | None = None,
+    *,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: Literal[False] = False,
+    max_staleness: int | None = None,
+) -> tuple[Tensor, ...]: ...
+@overload
+async def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Operand | Sequence[Operand | None] | None = None,
+    *,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool,
+    max_staleness: int | None = None,
+) -> tuple[Tensor | None, ...]: ...
 async def grad(
     outputs: Tensors,
     inputs: Tensors,
@@ -57,7 +79,7 @@ async def grad(
     create_graph: bool = False,
     allow_unused: bool = False,
     max_staleness: int | None = None,
-) -> tuple[Any, ...]:
+) -> tuple[Tensor | None, ...]:
     """Return the gradient of `outputs` for each of `inputs`, and touch no `.grad`.
 
     Only the nodes between the two run. With `allow_unused`, an input that the outputs do not
@@ -70,6 +92,28 @@ async def grad(
     return grad_results(call, wanted, allow_unused)
 
 
+@overload
+def grad_sync(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Operand | Sequence[Operand | None] | None = None,
+    *,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: Literal[False] = False,
+    max_staleness: int | None = None,
+) -> tuple[Tensor, ...]: ...
+@overload
+def grad_sync(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Operand | Sequence[Operand | None] | None = None,
+    *,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool,
+    max_staleness: int | None = None,
+) -> tuple[Tensor | None, ...]: ...
 def grad_sync(
     outputs: Tensors,
     inputs: Tensors,
@@ -79,7 +123,7 @@ def grad_sync(
     create_graph: bool = False,
     allow_unused: bool = False,
     max_staleness: int | None = None,
-) -> tuple[Any, ...]:
+) -> tuple[Tensor | None, ...]:
     """The blocking twin of `grad`.
 
     >>> x = ag.tensor(3.0, requires_grad=True)

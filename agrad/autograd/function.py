@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Never,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
 
 import numpy as np
+from numpy.typing import NDArray
 
 from agrad.autograd.kept_arguments import KeptArguments, containers_in
 from agrad.engine.backward.gradients import accept, refuse_second_derivative
@@ -27,6 +37,19 @@ _INPUT = ReadOnly(
     "a Function may not change its inputs or saved tensors in place. Compute a new tensor, as in "
     "`x = x + 1`, or change x.copy()."
 )
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+_One: TypeAlias = Tensor | NDArray[Any] | np.generic | complex
+_Several: TypeAlias = tuple[_One, ...] | list[Tensor]
+_Later: TypeAlias = Coroutine[Any, Any, R]
+
+
+class _HasForward(Protocol[P, R]):
+    """Lets a type checker give `apply` the signature of the class's own `forward`."""
+
+    @staticmethod
+    def forward(ctx: Any, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 class FunctionContext:
@@ -58,6 +81,10 @@ class FunctionContext:
         if name == "_outputs" or name not in self._outputs:
             raise AttributeError(f"forward has not set ctx.{name}.")
         return self._restore(*self._outputs[name])
+
+    if TYPE_CHECKING:  # which otherwise refuses `ctx.k = 2`
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
 
     def save_for_backward(self, *tensors: Any) -> None:
         """Keep tensors for backward. Saved inputs and outputs carry higher derivatives."""
@@ -120,14 +147,48 @@ class Function:
     2.0
     """
 
-    forward: ClassVar[Callable[..., Any]]
-    backward: ClassVar[Callable[..., Any]]
+    if TYPE_CHECKING:
+
+        @staticmethod
+        def forward(*args: Any, **kwargs: Any) -> Any: ...
+        @staticmethod
+        def backward(*args: Any, **kwargs: Any) -> Any: ...
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(f"a Function has no instances. Call {type(self).__name__}.apply(...).")
 
+    # Only a result of `Any` fits `Never`: the first two leave an unannotated `forward` untyped.
+    @overload
     @classmethod
-    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+    def apply(cls: type[_HasForward[P, Never]], *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    @overload
+    @classmethod
+    def apply(
+        cls: type[_HasForward[P, Awaitable[Never]]], *args: P.args, **kwargs: P.kwargs
+    ) -> _Later[Any]: ...
+    @overload
+    @classmethod
+    def apply(cls: type[_HasForward[P, _One]], *args: P.args, **kwargs: P.kwargs) -> Tensor: ...
+    @overload
+    @classmethod
+    def apply(
+        cls: type[_HasForward[P, _Several]], *args: P.args, **kwargs: P.kwargs
+    ) -> tuple[Tensor, ...]: ...
+    @overload
+    @classmethod
+    def apply(
+        cls: type[_HasForward[P, Awaitable[_One]]], *args: P.args, **kwargs: P.kwargs
+    ) -> _Later[Tensor]: ...
+    @overload
+    @classmethod
+    def apply(
+        cls: type[_HasForward[P, Awaitable[_Several]]], *args: P.args, **kwargs: P.kwargs
+    ) -> _Later[tuple[Tensor, ...]]: ...
+    @overload
+    @classmethod
+    def apply(cls: type[_HasForward[P, object]], *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    @classmethod
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         """Run `forward` and record it. If `forward` is async, await the result.
 
         Keyword arguments reach `forward` as settings, and get no gradient.

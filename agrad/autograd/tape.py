@@ -33,12 +33,12 @@ class Tape(Interpreter):
     def __init__(self, outer: Interpreter | None) -> None:
         super().__init__(None)
         around = outer if isinstance(outer, Tape) and not outer._sealed else None
-        self._region: Region = Region(around and around._region)
+        self._region: Region = Region(around._region if around else None)
         self._lineage = self._region.lineage()
         # By the id of an array. The weak reference also keeps writes out of it: see Note [Rows].
         self._refs: dict[int, tuple[weakref.ref[Any], Ref]] = around._refs if around else {}
         self._to_drop: list[tuple[Node, Dropped]] = []
-        self._sealed = False  # a task that was started in the region may outlive it
+        self._sealed: bool = False  # a task that was started in the region may outlive it
 
     def apply(self, op: Op, args: Sequence[Any]) -> Any:
         return self.run(op, args, lambda inputs: False)

@@ -90,6 +90,7 @@ class _Reply:
 
 async def _call(route: _Route, setting: Setting, fn: Any, args: tuple[Any, ...]) -> Any:
     parcel, inputs, handles = pack((fn, args))
+    result: Any  # a parcel, and not a tensor
     result, *outputs = await Remote.apply(_Request(route, setting, parcel, handles), *inputs)
     return result.open(outputs)
 

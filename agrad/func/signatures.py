@@ -6,7 +6,7 @@ that requires grad gives tensors for arrays too, which no signature can show.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -18,6 +18,8 @@ T = TypeVar("T")
 Like = TypeVar("Like", Tensor, NDArray[Any])
 
 Numeric: TypeAlias = Tensor | NDArray[Any] | np.generic | complex
+# What is neither a tensor nor an array. To say `object` would make `NDArray[Any]` ambiguous.
+Other: TypeAlias = Mapping[Any, Any] | list[Any] | tuple[Any, ...] | np.generic | complex
 PlainFunction: TypeAlias = Callable[..., Numeric]
 AsyncFunction: TypeAlias = Callable[..., Awaitable[Numeric]]
 AnyFunction: TypeAlias = Callable[..., Any]
@@ -30,7 +32,7 @@ class OnArrays(Protocol):
     @overload
     def __call__(self, x: Like, /, *args: Any, **kwargs: Any) -> Like: ...
     @overload
-    def __call__(self, x: object, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, x: Other, /, *args: Any, **kwargs: Any) -> Any: ...
 
 
 class AsyncOnArrays(Protocol):
@@ -39,7 +41,7 @@ class AsyncOnArrays(Protocol):
     @overload
     def __call__(self, x: Like, /, *args: Any, **kwargs: Any) -> Later[Like]: ...
     @overload
-    def __call__(self, x: object, /, *args: Any, **kwargs: Any) -> Later[Any]: ...
+    def __call__(self, x: Other, /, *args: Any, **kwargs: Any) -> Later[Any]: ...
 
 
 class ValueAndGradient(Protocol):
@@ -52,4 +54,4 @@ class ValueAndGradient(Protocol):
         self, x: NDArray[Any], /, *args: Any, **kwargs: Any
     ) -> tuple[np.floating[Any], NDArray[Any]]: ...
     @overload
-    def __call__(self, x: object, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]: ...
+    def __call__(self, x: Other, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]: ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, ForwardRef
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,11 @@ from agrad.modes import MODE
 
 if TYPE_CHECKING:
     from agrad.graph.leaf import Leaf
-    from agrad.tensors.core import Tensor
-
-# How the lower layers spell Tensor in a signature. They never import it.
-Result: TypeAlias = "Tensor"
+    from agrad.tensors.core import Tensor as Tensor
+else:
+    # For annotations only: the lower layers name `Tensor` in signatures, and may not import it.
+    # `get_type_hints` follows this to the class. To test for a tensor there, use `Value`.
+    Tensor = ForwardRef("Value.result_type", module=__name__)
 
 _new = object.__new__
 
@@ -26,7 +27,7 @@ class Value:
 
     __slots__ = ("__weakref__", "_array", "_node", "_view")
 
-    result_type: ClassVar[type[Result]]  # set by the tensor layer
+    result_type: ClassVar[type[Tensor]]  # set by the tensor layer
     _array: NDArray[Any]
     _node: Node | None  # None if it requires no grad
     _view: object  # see graph/views.py. Usually unset, which saves every op a store
@@ -36,7 +37,7 @@ class Value:
         raise NotImplementedError
 
 
-def wrap(array: Any, node: Node | None = None) -> Result:
+def wrap(array: Any, node: Node | None = None) -> Tensor:
     """A tensor around an array that nobody will write."""
     tensor = _new(Value.result_type)
     if type(array) is not np.ndarray and type(array) is not Batched:
@@ -48,7 +49,7 @@ def wrap(array: Any, node: Node | None = None) -> Result:
 
 def record(
     array: Any, op: Rules, first: Node, second: Node | None, saved: Any, cost: float
-) -> Result:
+) -> Tensor:
     """`wrap(array, Node(...))` for one or two parents, spelled out for the hot path."""
     node = _new(Node)
     node.op = op
@@ -71,7 +72,7 @@ def record(
     return tensor
 
 
-def as_value(grad: Any) -> Result:
+def as_value(grad: Any) -> Tensor:
     """A new tensor for a gradient, which is an array or, under `create_graph`, a tensor."""
     return alias(grad) if isinstance(grad, Value) else wrap(grad)
 
@@ -90,7 +91,7 @@ def plain(x: Any) -> Any:
     return wrap(array) if interpreter.follows(array) else array
 
 
-def alias(tensor: Value) -> Result:
+def alias(tensor: Value) -> Tensor:
     """A new tensor with this one's value and graph, which later writes to it leave alone."""
     node = tensor._node  # the node before the array: see Note [Writes]
     return wrap(array_of(tensor), node)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ForwardRef
 
 from agrad import Tensor
 from agrad.nn.parameter import Parameter
 
 if TYPE_CHECKING:
     from agrad.nn.module import Module
+else:  # a subclass of `Tree`, so it cannot be imported here. `get_type_hints` follows this to it
+    Module = ForwardRef("nn.Module", module="agrad")
 
 CONTAINERS = (list, tuple, dict)
 ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})  # which hold nothing

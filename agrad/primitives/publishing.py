@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from agrad.graph.value import Result, Value, wrap
+from agrad.graph.value import Tensor, Value, wrap
 from agrad.primitives.operands import Array, as_tensors
 from agrad.primitives.subclasses import refuse_own_arithmetic
 
@@ -22,12 +22,12 @@ DISPATCH: dict[Any, Callable[..., Any]] = {}
 _UFUNC_KEYWORDS = frozenset({"out", "where", "casting", "order", "subok", "signature"})
 
 
-def implements(*targets: Any) -> Callable[[Callable[P, Array]], Callable[P, Result]]:
+def implements(*targets: Any) -> Callable[[Callable[P, Array]], Callable[P, Tensor]]:
     """Make a function public, and the one that NumPy's `targets` reach when given a tensor.
 
     It always returns a tensor, even for plain arrays. So rules call `np.*` and not this.
     """
-    return lambda function: _publish(function, targets)
+    return lambda function: _annotated_as_tensor(_publish(function, targets))
 
 
 def implements_many(*targets: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -50,6 +50,13 @@ def _publish(function: Callable[P, Any], targets: Sequence[Any]) -> Callable[P, 
 
     for target in targets:
         DISPATCH[target] = public
+    return public
+
+
+def _annotated_as_tensor(public: Any) -> Any:
+    """Have `help` and `get_type_hints` report what `public` returns, and not what it wraps."""
+    public.__annotations__ = public.__annotations__ | {"return": Tensor}
+    public.__signature__ = inspect.signature(public).replace(return_annotation="Tensor")
     return public
 
 

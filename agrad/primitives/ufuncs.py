@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from agrad.graph import costs
-from agrad.graph.value import Result, Value, record, wrap
+from agrad.graph.value import Tensor, Value, record, wrap
 from agrad.modes import MODE
 from agrad.primitives.layout import Layout
 from agrad.primitives.op import Op
@@ -26,13 +26,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Unary(Protocol):
     def __call__(
         self, x: Operand, /, *, dtype: DTypeLike | None = None, **options: Any
-    ) -> Result: ...
+    ) -> Tensor: ...
 
 
 class Binary(Protocol):
     def __call__(
         self, x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **options: Any
-    ) -> Result: ...
+    ) -> Tensor: ...
 
 
 # What help() shows. The functions take `dtype` among their options, which spares each call a test.
@@ -60,7 +60,7 @@ def unary(
     save = _saver(layout)
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
 
-    def function(x: Operand, /, **options: Any) -> Result:
+    def function(x: Operand, /, **options: Any) -> Tensor:
         if options or not isinstance(x, Value):
             return _general(op, ufunc, [x], options)
         parent, data, mode = x._node, x._array, get_mode()
@@ -97,7 +97,7 @@ def binary(
         save_for_x, save_for_y, save_for_both = map(_saver, (of_x, of_y, of_both))
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
 
-    def function(x: Operand, y: Operand, /, **options: Any) -> Result:
+    def function(x: Operand, y: Operand, /, **options: Any) -> Tensor:
         a: Any = x
         b: Any = y
         left: Any = None
@@ -187,10 +187,10 @@ def _saver(layout: Layout) -> Callable[[Any, Any, Any], Any]:
     return lambda *sources: tuple([sources[index] for index in values])
 
 
-def _general(op: Op, ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Result:
+def _general(op: Op, ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Tensor:
     refuse_own_arithmetic(map(type, operands))
     if options and needs_dispatch(ufunc.__name__, options):
-        result: Result = dispatched(ufunc, operands, options)
+        result: Tensor = dispatched(ufunc, operands, options)
         return result
     if (dtype := options.get("dtype")) is not None:
         operands = [_cast(ufunc, x, np.dtype(dtype)) for x in operands]

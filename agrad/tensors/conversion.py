@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph.scalars import as_buffer, of_same_kind
-from agrad.graph.value import Result, Value, array_of, concrete, is_recorded, wrap
+from agrad.graph.value import Tensor, Value, array_of, concrete, is_recorded, wrap
 from agrad.primitives.strides import is_dense
 from agrad.tensors.scipy_advice import advice
 from agrad.tensors.watched import usual_type
@@ -49,7 +49,7 @@ class Conversion(Value):
         """The values, as raw bytes."""
         return self.numpy().tobytes(order)
 
-    def detach(self) -> Result:
+    def detach(self) -> Tensor:
         """A tensor with the same values and no graph. Writing to either leaves the other alone."""
         return of_same_kind(wrap(array_of(self)), self)
 
@@ -110,7 +110,7 @@ class Conversion(Value):
 
     def __getstate__(self) -> dict[str, Any]:
         """The values, a leaf's `requires_grad` and `.grad`, and attributes. Hooks stay behind."""
-        tensor = cast("Result", self)
+        tensor = cast(Tensor, self)
         if is_recorded(tensor) and not tensor.is_leaf:
             raise NotDifferentiableError(
                 "a pickle or a deep copy would lose the graph of a computed tensor (or of a .grad "
@@ -127,7 +127,7 @@ class Conversion(Value):
     def __setstate__(self, state: dict[str, Any]) -> None:
         array = state["data"]
         self._array, self._node = array if is_dense(array) else np.array(array), None
-        tensor = as_buffer(cast("Result", self))
+        tensor = as_buffer(cast(Tensor, self))
         tensor.requires_grad_(state["requires_grad"])
         tensor.grad = state["grad"]
         for name, value in state["attributes"].items():
@@ -136,10 +136,10 @@ class Conversion(Value):
     def __copy__(self) -> Self:
         """A leaf's copy is a new leaf. A computed tensor's copy stays connected to its graph."""
         twin: Self = of_same_kind(object.__new__(usual_type(self)), self)
-        if not is_recorded(self) or cast("Result", self).is_leaf:
+        if not is_recorded(self) or cast(Tensor, self).is_leaf:
             twin.__setstate__(self.__getstate__())
             return twin
-        Value.result_type.__init__(cast("Result", twin), self)
+        Value.result_type.__init__(cast(Tensor, twin), self)
         for name, value in self._attributes().items():
             object.__setattr__(twin, name, value)
         return twin

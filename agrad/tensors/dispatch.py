@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from agrad.graph.kernels import load_module
-from agrad.graph.value import Result, Value
+from agrad.graph.value import Tensor, Value
 from agrad.ops.indexing.subscripts import with_item
 from agrad.ops.reductions.ufunc_methods import UFUNC_METHODS
 from agrad.ops.shape.reshaping import refuse_subok
@@ -73,10 +73,10 @@ class Dispatch(Value):
         return on_arrays(func, _name(func), args, kwargs, is_constant(func, args))
 
 
-def call(func: Callable[..., Any], /, *args: Any, **keywords: Any) -> Result:
+def call(func: Callable[..., Any], /, *args: Any, **keywords: Any) -> Tensor:
     """For a method: call a NumPy function on a tensor, with the keywords that are not None."""
     given = {name: value for name, value in keywords.items() if value is not None}
-    result: Result = func(*args, **given)
+    result: Tensor = func(*args, **given)
     return result
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from agrad.graph.value import Result, Value
+from agrad.graph.value import Tensor, Value
 from agrad.ops.indexing import sorting, subscripts
 from agrad.primitives.operands import Operand
 from agrad.tensors.dispatch import call
@@ -21,11 +21,11 @@ class ElementMethods(Value):
 
     __slots__ = ()
 
-    def __getitem__(self, index: Any) -> Result:
-        result: Result = subscripts.getitem(self, index)
+    def __getitem__(self, index: Any) -> Tensor:
+        result: Tensor = subscripts.getitem(self, index)
         return result
 
-    def __iter__(self) -> Iterator[Result]:
+    def __iter__(self) -> Iterator[Tensor]:
         if not self._array.ndim:
             raise TypeError("a 0-d tensor has no axis to iterate over. Use .item() for its value.")
         return map(self.__getitem__, range(len(self._array)))
@@ -41,23 +41,23 @@ class ElementMethods(Value):
 
     def take(
         self, indices: Operand, axis: int | None = None, out: Any = None, mode: Mode = "raise"
-    ) -> Result:
+    ) -> Tensor:
         """Pick elements along an axis."""
         return call(np.take, self, indices, axis, out=out, mode=mode)
 
-    def compress(self, condition: Operand, axis: int | None = None, out: Any = None) -> Result:
+    def compress(self, condition: Operand, axis: int | None = None, out: Any = None) -> Tensor:
         """Keep the slices along an axis where a condition holds."""
         return call(np.compress, condition, self, axis, out=out)
 
-    def choose(self, choices: Iterable[Operand], out: Any = None, mode: Mode = "raise") -> Result:
+    def choose(self, choices: Iterable[Operand], out: Any = None, mode: Mode = "raise") -> Tensor:
         """Take each element from the choice that this tensor names."""
         return call(np.choose, self, choices, out=out, mode=mode)
 
-    def repeat(self, repeats: Operand, axis: int | None = None) -> Result:
+    def repeat(self, repeats: Operand, axis: int | None = None) -> Tensor:
         """Repeat each element."""
         return call(np.repeat, self, repeats, axis)
 
-    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Result:
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         """A diagonal, as the last axis."""
         return call(np.diagonal, self, offset, axis1, axis2)
 
@@ -111,7 +111,7 @@ class ElementMethods(Value):
 
     def nonzero(self) -> tuple[Any, ...]:
         """The indices of the elements that are not zero."""
-        return np.nonzero(cast("Result", self))
+        return np.nonzero(cast(Tensor, self))
 
     def searchsorted(
         self, v: Operand, side: Literal["left", "right"] = "left", sorter: Operand | None = None
@@ -129,12 +129,12 @@ class Flat:
     def __len__(self) -> int:
         return int(self._tensor.size)
 
-    def __iter__(self) -> Iterator[Result]:
+    def __iter__(self) -> Iterator[Tensor]:
         # Each is read in its turn, since the loop may write to those that follow.
         return map(self._tensor.__getitem__, np.ndindex(self._tensor.shape))
 
-    def __getitem__(self, index: Any) -> Result:
-        result: Result = self._tensor.flatten()[index]
+    def __getitem__(self, index: Any) -> Tensor:
+        result: Tensor = self._tensor.flatten()[index]
         return result
 
     def __setitem__(self, index: Any, values: Operand) -> None:

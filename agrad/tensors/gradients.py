@@ -16,7 +16,7 @@ from agrad.forks import GRAPH_LOCK
 from agrad.graph.interpreter import unrepeatable
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
-from agrad.graph.value import Result, Value, as_value, wrap
+from agrad.graph.value import Tensor, Value, as_value, wrap
 from agrad.graph.views import ReadOnly
 from agrad.primitives.operands import Operand
 from agrad.tensors.roots import make_root
@@ -47,7 +47,7 @@ class Handle:
         self.remove()
 
 
-def snapshot(grad: Any) -> Result | None:
+def snapshot(grad: Any) -> Tensor | None:
     return None if grad is None else _SNAPSHOT.guard(as_value(grad))
 
 
@@ -86,7 +86,7 @@ class Gradients(Value):
         return self
 
     @property
-    def grad(self) -> Result | None:
+    def grad(self) -> Tensor | None:
         """The gradient so far, as a read-only snapshot, or None. Set it to None to clear it."""
         unrepeatable("reads .grad")
         leaf = self._accumulator()
@@ -123,7 +123,7 @@ class Gradients(Value):
         *,
         retain_graph: bool | None = None,
         create_graph: bool = False,
-        inputs: Result | Iterable[Result] | None = None,
+        inputs: Tensor | Iterable[Tensor] | None = None,
         max_staleness: int | None = None,
     ) -> None:
         """Add this tensor's gradient to `.grad` of each leaf, while the loop keeps running.
@@ -148,7 +148,7 @@ class Gradients(Value):
         *,
         retain_graph: bool | None = None,
         create_graph: bool = False,
-        inputs: Result | Iterable[Result] | None = None,
+        inputs: Tensor | Iterable[Tensor] | None = None,
         max_staleness: int | None = None,
     ) -> None:
         """The blocking twin of `backward`: the same bits, computed on this thread."""
@@ -156,7 +156,7 @@ class Gradients(Value):
             backward_call(self, gradient, retain_graph, create_graph, inputs, max_staleness)
         )
 
-    def register_hook(self, hook: Callable[[Result], Any]) -> Handle:
+    def register_hook(self, hook: Callable[[Tensor], Any]) -> Handle:
         """Call `hook(grad)`, plain or async, with this tensor's whole gradient in each call.
 
         If it returns a tensor or an array, that replaces the gradient.
@@ -164,7 +164,7 @@ class Gradients(Value):
         node = self._recorded_node("register a hook on")
         return Handle((node.leaf if type(node) is Version else node).ensure_extras().hooks, hook)
 
-    def register_post_accumulate_grad_hook(self, hook: Callable[[Result], Any]) -> Handle:
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], Any]) -> Handle:
         """Call `hook(tensor)`, plain or async, after each call that adds to its `.grad`."""
         node = self._recorded_node("register a hook on")
         if type(node) is not Version:
@@ -212,7 +212,7 @@ class Gradients(Value):
 class _AfterCommit:
     """A post-accumulate hook with its tensor. The leaf holds this, so both references are weak."""
 
-    def __init__(self, hook: Callable[[Result], Any], tensor: Value, leaf: Leaf) -> None:
+    def __init__(self, hook: Callable[[Tensor], Any], tensor: Value, leaf: Leaf) -> None:
         if not callable(hook):
             raise TypeError(f"a hook must be a function, not {type(hook).__name__}.")
         self.__wrapped__ = hook
@@ -223,4 +223,4 @@ class _AfterCommit:
         if tensor is None:  # only the graph is left of it, so make another like it
             leaf = cast(Leaf, self._leaf())
             tensor = wrap(leaf.value, Version(leaf))
-        return self.__wrapped__(cast("Result", tensor))
+        return self.__wrapped__(cast(Tensor, tensor))

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from agrad.graph.value import Result, Value
+from agrad.graph.value import Tensor, Value
 from agrad.ops.reductions import basic
 from agrad.primitives.operands import Axis, Operand
 from agrad.tensors.dispatch import call
@@ -19,7 +19,7 @@ class MathMethods(Value):
     __slots__ = ()
 
     @property
-    def real(self) -> Result:
+    def real(self) -> Tensor:
         """The real part."""
         return call(np.real, self)
 
@@ -28,7 +28,7 @@ class MathMethods(Value):
         self.real[...] = values
 
     @property
-    def imag(self) -> Result:
+    def imag(self) -> Tensor:
         """The imaginary part."""
         return call(np.imag, self)
 
@@ -38,10 +38,10 @@ class MathMethods(Value):
             raise TypeError("a real tensor has no imaginary part to set. Use t.astype(complex).")
         self.imag[...] = values
 
-    def conjugate(self) -> Result:
+    def conjugate(self) -> Tensor:
         """The complex conjugate. That of real numbers is the tensor itself, as for an array."""
         if self._array.dtype.kind != "c":
-            return cast("Result", self)
+            return cast(Tensor, self)
         return call(np.conjugate, self)
 
     conj = conjugate
@@ -54,7 +54,7 @@ class MathMethods(Value):
         keepdims: bool = False,
         initial: Operand | None = None,
         where: Operand | None = None,
-    ) -> Result:
+    ) -> Tensor:
         """Add up along axes."""
         if out is None and initial is None and where is None:
             return basic.sum(self, axis, dtype, keepdims=keepdims)
@@ -70,7 +70,7 @@ class MathMethods(Value):
         keepdims: bool = False,
         initial: Operand | None = None,
         where: Operand | None = None,
-    ) -> Result:
+    ) -> Tensor:
         """Multiply along axes."""
         return call(
             np.prod, self, axis, dtype, out=out, keepdims=keepdims, initial=initial, where=where
@@ -84,7 +84,7 @@ class MathMethods(Value):
         keepdims: bool = False,
         *,
         where: Operand | None = None,
-    ) -> Result:
+    ) -> Tensor:
         """The mean along axes."""
         if dtype is None and out is None and where is None:
             return basic.mean(self, axis, keepdims=keepdims)
@@ -100,7 +100,7 @@ class MathMethods(Value):
         *,
         where: Operand | None = None,
         mean: Operand | None = None,
-    ) -> Result:
+    ) -> Tensor:
         """The variance along axes."""
         return call(
             np.var, self, axis, dtype, out=out, ddof=ddof, keepdims=keepdims, where=where, mean=mean
@@ -116,7 +116,7 @@ class MathMethods(Value):
         *,
         where: Operand | None = None,
         mean: Operand | None = None,
-    ) -> Result:
+    ) -> Tensor:
         """The standard deviation along axes."""
         return call(
             np.std, self, axis, dtype, out=out, ddof=ddof, keepdims=keepdims, where=where, mean=mean
@@ -129,7 +129,7 @@ class MathMethods(Value):
         keepdims: bool = False,
         initial: Operand | None = None,
         where: Operand | None = None,
-    ) -> Result:
+    ) -> Tensor:
         """The largest along axes. Ties share the gradient evenly."""
         return call(np.max, self, axis, out=out, keepdims=keepdims, initial=initial, where=where)
 
@@ -140,7 +140,7 @@ class MathMethods(Value):
         keepdims: bool = False,
         initial: Operand | None = None,
         where: Operand | None = None,
-    ) -> Result:
+    ) -> Tensor:
         """The smallest along axes. Ties share the gradient evenly."""
         return call(np.min, self, axis, out=out, keepdims=keepdims, initial=initial, where=where)
 
@@ -168,19 +168,19 @@ class MathMethods(Value):
 
     def cumsum(
         self, axis: int | None = None, dtype: DTypeLike | None = None, out: Any = None
-    ) -> Result:
+    ) -> Tensor:
         """The running sum along an axis."""
         return call(np.cumsum, self, axis, dtype, out=out)
 
     def cumprod(
         self, axis: int | None = None, dtype: DTypeLike | None = None, out: Any = None
-    ) -> Result:
+    ) -> Tensor:
         """The running product along an axis."""
         return call(np.cumprod, self, axis, dtype, out=out)
 
     def clip(
         self, min: Operand | None = None, max: Operand | None = None, out: Any = None
-    ) -> Result:
+    ) -> Tensor:
         """Limit the values to an interval."""
         return call(np.clip, self, min, max, out=out)
 
@@ -188,7 +188,7 @@ class MathMethods(Value):
         """Round to so many decimals."""
         return call(np.round, self, decimals, out=out)
 
-    def dot(self, other: Operand, /, out: Any = None) -> Result:
+    def dot(self, other: Operand, /, out: Any = None) -> Tensor:
         """The dot product."""
         return call(np.dot, self, other, out=out)
 
@@ -199,6 +199,6 @@ class MathMethods(Value):
         axis2: int = 1,
         dtype: DTypeLike | None = None,
         out: Any = None,
-    ) -> Result:
+    ) -> Tensor:
         """The sum along a diagonal."""
         return call(np.trace, self, offset, axis1, axis2, dtype, out=out)

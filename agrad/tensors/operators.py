@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from agrad.graph.scalars import is_scalar
-from agrad.graph.value import Result, Value, plain
+from agrad.graph.value import Tensor, Value, plain
 from agrad.modes import MODE
 from agrad.ops.elementwise import arithmetic
 from agrad.ops.elementwise.arithmetic import add, divide, multiply, power, remainder, subtract
@@ -37,7 +37,7 @@ _floordiv = _constant(operator.floordiv)
 _invert = ConstantOp("invert", operator.invert, elementwise=True)
 
 
-def _on_the_left(function: Callable[[Any, Any], Result]) -> Callable[[Value, Operand], Result]:
+def _on_the_left(function: Callable[[Any, Any], Tensor]) -> Callable[[Value, Operand], Tensor]:
     """An operator that, like an array's, leaves to the other operand what NumPy must not touch."""
 
     def method(self: Value, other: Operand) -> Any:
@@ -51,7 +51,7 @@ def _on_the_left(function: Callable[[Any, Any], Result]) -> Callable[[Value, Ope
     return method
 
 
-def _power(x: Value, y: Any) -> Result:
+def _power(x: Value, y: Any) -> Tensor:
     # The shortcuts that an array takes, so that the values are the same to the last bit.
     if type(y) is int and y == 2:
         return arithmetic.square(x)
@@ -65,13 +65,13 @@ class Operators(Writes):
 
     __slots__ = ()
 
-    def __neg__(self) -> Result:
+    def __neg__(self) -> Tensor:
         return arithmetic.negative(self)
 
-    def __pos__(self) -> Result:
+    def __pos__(self) -> Tensor:
         return arithmetic.positive(self)
 
-    def __abs__(self) -> Result:
+    def __abs__(self) -> Tensor:
         return arithmetic.absolute(self)
 
     __add__ = _on_the_left(add)
@@ -82,52 +82,52 @@ class Operators(Writes):
     __pow__ = _on_the_left(_power)
     __matmul__ = _on_the_left(matmul)
 
-    def __radd__(self, other: Operand) -> Result:
+    def __radd__(self, other: Operand) -> Tensor:
         return add(other, self)
 
-    def __rsub__(self, other: Operand) -> Result:
+    def __rsub__(self, other: Operand) -> Tensor:
         return subtract(other, self)
 
-    def __rmul__(self, other: Operand) -> Result:
+    def __rmul__(self, other: Operand) -> Tensor:
         return multiply(other, self)
 
-    def __rtruediv__(self, other: Operand) -> Result:
+    def __rtruediv__(self, other: Operand) -> Tensor:
         return divide(other, self)
 
-    def __rmod__(self, other: Operand) -> Result:
+    def __rmod__(self, other: Operand) -> Tensor:
         return remainder(other, self)
 
-    def __rpow__(self, other: Operand) -> Result:
+    def __rpow__(self, other: Operand) -> Tensor:
         return power(other, self)
 
-    def __rmatmul__(self, other: Operand) -> Result:
+    def __rmatmul__(self, other: Operand) -> Tensor:
         return matmul(other, self)
 
-    def __iadd__(self, other: Operand) -> Result:
+    def __iadd__(self, other: Operand) -> Tensor:
         return self._in_place(add, other)
 
-    def __isub__(self, other: Operand) -> Result:
+    def __isub__(self, other: Operand) -> Tensor:
         return self._in_place(subtract, other)
 
-    def __imul__(self, other: Operand) -> Result:
+    def __imul__(self, other: Operand) -> Tensor:
         return self._in_place(multiply, other)
 
-    def __itruediv__(self, other: Operand) -> Result:
+    def __itruediv__(self, other: Operand) -> Tensor:
         return self._in_place(divide, other)
 
-    def __imod__(self, other: Operand) -> Result:
+    def __imod__(self, other: Operand) -> Tensor:
         return self._in_place(remainder, other)
 
-    def __ipow__(self, other: Operand) -> Result:
+    def __ipow__(self, other: Operand) -> Tensor:
         return self._in_place(_power, other)
 
-    def __imatmul__(self, other: Operand) -> Result:
+    def __imatmul__(self, other: Operand) -> Tensor:
         return self._in_place(matmul, other)
 
-    def __divmod__(self, other: Operand) -> tuple[Any, Result]:
+    def __divmod__(self, other: Operand) -> tuple[Any, Tensor]:
         return arithmetic.divmod(self, other)
 
-    def __rdivmod__(self, other: Operand) -> tuple[Any, Result]:
+    def __rdivmod__(self, other: Operand) -> tuple[Any, Tensor]:
         return arithmetic.divmod(other, self)
 
     def __hash__(self) -> int:
@@ -163,7 +163,7 @@ class Operators(Writes):
     def __rfloordiv__(self, other: Operand) -> Any:
         return _floordiv(other, self)
 
-    def __ifloordiv__(self, other: Operand) -> Result:
+    def __ifloordiv__(self, other: Operand) -> Tensor:
         return self._in_place_values(_floordiv, other)
 
     def __and__(self, other: Operand) -> Any:
@@ -172,7 +172,7 @@ class Operators(Writes):
     def __rand__(self, other: Operand) -> Any:
         return _and(other, self)
 
-    def __iand__(self, other: Operand) -> Result:
+    def __iand__(self, other: Operand) -> Tensor:
         return self._in_place_values(_and, other)
 
     def __or__(self, other: Operand) -> Any:
@@ -181,7 +181,7 @@ class Operators(Writes):
     def __ror__(self, other: Operand) -> Any:
         return _or(other, self)
 
-    def __ior__(self, other: Operand) -> Result:
+    def __ior__(self, other: Operand) -> Tensor:
         return self._in_place_values(_or, other)
 
     def __xor__(self, other: Operand) -> Any:
@@ -190,7 +190,7 @@ class Operators(Writes):
     def __rxor__(self, other: Operand) -> Any:
         return _xor(other, self)
 
-    def __ixor__(self, other: Operand) -> Result:
+    def __ixor__(self, other: Operand) -> Tensor:
         return self._in_place_values(_xor, other)
 
     def __lshift__(self, other: Operand) -> Any:
@@ -199,7 +199,7 @@ class Operators(Writes):
     def __rlshift__(self, other: Operand) -> Any:
         return _lshift(other, self)
 
-    def __ilshift__(self, other: Operand) -> Result:
+    def __ilshift__(self, other: Operand) -> Tensor:
         return self._in_place_values(_lshift, other)
 
     def __rshift__(self, other: Operand) -> Any:
@@ -208,13 +208,13 @@ class Operators(Writes):
     def __rrshift__(self, other: Operand) -> Any:
         return _rshift(other, self)
 
-    def __irshift__(self, other: Operand) -> Result:
+    def __irshift__(self, other: Operand) -> Tensor:
         return self._in_place_values(_rshift, other)
 
-    def _in_place(self, function: Callable[[Any, Any], Result], other: Operand) -> Result:
+    def _in_place(self, function: Callable[[Any, Any], Tensor], other: Operand) -> Tensor:
         if is_scalar(self):  # see Note [Scalars]
             return function(self, other)
-        return cast("Result", self._update(function, other))
+        return cast(Tensor, self._update(function, other))
 
-    def _in_place_values(self, function: Callable[[Any, Any], Any], other: Operand) -> Result:
+    def _in_place_values(self, function: Callable[[Any, Any], Any], other: Operand) -> Tensor:
         return self._in_place(lambda x, y: as_tensors(operand(function(x, y))), plain(other))

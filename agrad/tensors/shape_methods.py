@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from agrad.graph.node import Shape
 from agrad.graph.scalars import as_buffer, of_same_kind
-from agrad.graph.value import Result, Value
+from agrad.graph.value import Tensor, Value
 from agrad.ops.shape import creating, reshaping
 from agrad.ops.shape.joining import Casting
 from agrad.ops.shape.reshaping import Order
@@ -58,12 +58,12 @@ class ShapeMethods(Value):
         return "cpu"
 
     @property
-    def T(self) -> Result:
+    def T(self) -> Tensor:
         """The tensor with its axes reversed."""
         return reshaping.transpose(self)
 
     @property
-    def mT(self) -> Result:
+    def mT(self) -> Tensor:
         """The tensor with its last two axes exchanged."""
         return reshaping.matrix_transpose(self)
 
@@ -77,18 +77,18 @@ class ShapeMethods(Value):
         casting: Casting = "unsafe",
         subok: bool = True,
         copy: bool = True,
-    ) -> Result:
+    ) -> Tensor:
         """Cast to `dtype`. Integers and booleans have no gradient."""
         reshaping.refuse_subok(subok)
         if not copy and self._array.dtype == dtype:
             data = metadata(self)
             if data.astype(dtype, order, copy=False) is data:
-                return cast("Result", self)
-        return of_same_kind(cast("Result", creating.cast(self, dtype, order, casting)), self)
+                return cast(Tensor, self)
+        return of_same_kind(cast(Tensor, creating.cast(self, dtype, order, casting)), self)
 
-    def copy(self, order: Order = "C") -> Result:
+    def copy(self, order: Order = "C") -> Tensor:
         """The same values, to be changed on their own. The gradient flows back to this tensor."""
-        return of_same_kind(cast("Result", creating.duplicate(self, order)), self)
+        return of_same_kind(cast(Tensor, creating.duplicate(self, order)), self)
 
     def reshape(
         self,
@@ -97,26 +97,26 @@ class ShapeMethods(Value):
         *more: int,
         order: Literal["C", "F", "A"] = "C",
         copy: bool | None = None,
-    ) -> Result:
+    ) -> Tensor:
         """The same elements in a new shape, given as a tuple or as several integers."""
         return reshaping.reshape(self, (shape, *more) if more else shape, order, copy=copy)
 
-    def ravel(self, order: Order = "C") -> Result:
+    def ravel(self, order: Order = "C") -> Tensor:
         """The elements along one axis."""
         return reshaping.ravel(self, order)
 
-    def flatten(self, order: Order = "C") -> Result:
+    def flatten(self, order: Order = "C") -> Tensor:
         """A copy of the elements along one axis."""
         return as_buffer(reshaping.ravel(self, order))  # a shared array is never written
 
-    def squeeze(self, axis: Axis = None) -> Result:
+    def squeeze(self, axis: Axis = None) -> Tensor:
         """Remove axes of length 1."""
         return reshaping.squeeze(self, axis)
 
-    def transpose(self, *axes: Any) -> Result:
+    def transpose(self, *axes: Any) -> Tensor:
         """Permute the axes, given as a tuple or as several integers, or reverse them."""
         return reshaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def swapaxes(self, axis1: int, axis2: int) -> Result:
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         """Exchange two axes."""
         return reshaping.swapaxes(self, axis1, axis2)

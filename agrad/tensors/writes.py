@@ -17,7 +17,7 @@ from agrad.errors import NotDifferentiableError
 from agrad.forks import GRAPH_LOCK
 from agrad.graph.leaf import Version
 from agrad.graph.scalars import as_buffer
-from agrad.graph.value import Result, Value, alias, array_of, is_recorded, wrap
+from agrad.graph.value import Tensor, Value, alias, array_of, is_recorded, wrap
 from agrad.graph.views import FILLING, View, held_array
 from agrad.modes import MODE
 from agrad.ops.indexing.keys import Key, as_key, is_basic
@@ -101,7 +101,7 @@ class Writes(Value):
 
 def _write(
     target: Value,
-    change: Callable[[Result], Any],
+    change: Callable[[Tensor], Any],
     source: Any,
     key: Key | None = None,
     *,
@@ -138,7 +138,7 @@ def _check_recordable(root: Value, source: Any) -> None:
 def _change_root(
     root: Value,
     path: list[View],
-    change: Callable[[Result], Any],
+    change: Callable[[Tensor], Any],
     key: Key | None,
     keeps_layout: bool,
 ) -> bool:
@@ -167,7 +167,7 @@ def _change_root(
 
 
 def _changed_view(
-    current: Result, path: list[View], change: Callable[[Result], Any], key: Key | None
+    current: Tensor, path: list[View], change: Callable[[Tensor], Any], key: Key | None
 ) -> tuple[Callable[..., Any], tuple[Any, ...], Any]:
     """The function and settings of the first view on the way down, and its new value.
 

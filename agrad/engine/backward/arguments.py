@@ -15,7 +15,7 @@ from agrad.graph.interpreter import unrepeatable
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
 from agrad.graph.scalars import as_buffer
-from agrad.graph.value import Result, Value, as_value, plain
+from agrad.graph.value import Tensor, Value, as_value, plain
 from agrad.modes import GradMode
 
 
@@ -61,7 +61,7 @@ def grad_call(
 def grad_results(call: Call, wanted: list[Node], allow_unused: bool) -> tuple[Any, ...]:
     results = call.take_results()
 
-    def result(node: Node) -> Result | None:
+    def result(node: Node) -> Tensor | None:
         if node not in results and allow_unused:
             return None
         # It is in the graph, or planning would have failed, but a Function may give it None.

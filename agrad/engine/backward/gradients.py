@@ -22,7 +22,7 @@ def conform(grad: Any, node: Node) -> Any:
         axes = _broadcast_axes(shape, grad.shape)
         if type(grad) is np.ndarray and grad.dtype.char in "fd":
             # What `sum` would call, three layers further down.
-            grad = np.add.reduce(grad, axes, None, None, 1 in shape)
+            grad = np.add.reduce(grad, axes, None, None, 1 in shape)  # type: ignore[call-overload]
             grad = grad if grad.shape == shape else grad.reshape(shape)
         else:
             wide = np.float32 if grad.dtype == np.float16 else None  # which cannot count past 2048

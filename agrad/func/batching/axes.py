@@ -10,7 +10,7 @@ import numpy as np
 from agrad.func import trees
 
 # An axis, None for a value that is shared, or containers of those like the value's own.
-Axes: TypeAlias = "int | Sequence[Axes] | Mapping[Any, Axes] | None"
+Axes: TypeAlias = int | Sequence["Axes"] | Mapping[Any, "Axes"] | None
 
 
 def check_axes(name: str, axes: Any) -> None:

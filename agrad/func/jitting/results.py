@@ -11,7 +11,7 @@ from agrad.func import trees
 from agrad.func.jitting.recorder import Recorder
 from agrad.graph.node import Node
 from agrad.graph.scalars import as_buffer, is_scalar
-from agrad.graph.value import Result, Value, wrap
+from agrad.graph.value import Tensor, Value, wrap
 from agrad.graph.views import ReadOnly, path_to
 
 _IMMUTABLE = (bool, int, float, complex, str, bytes, np.dtype, type, slice, range)
@@ -72,7 +72,7 @@ class Results:
         return trees.mapped(lambda x: tensors[x.index] if type(x) is _Place else x, self._tree)
 
     @staticmethod
-    def _tensor(array: Any, node: Node | None, scalar: bool, shared: bool) -> Result:
+    def _tensor(array: Any, node: Node | None, scalar: bool, shared: bool) -> Tensor:
         tensor = wrap(array, node)
         if scalar:
             return tensor

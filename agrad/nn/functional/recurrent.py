@@ -14,7 +14,7 @@ import numpy as np
 
 from agrad import native
 from agrad.graph import costs
-from agrad.graph.value import Result
+from agrad.graph.value import Tensor
 from agrad.nn.functional.activations import logistic
 from agrad.nn.functional.dense import linear
 from agrad.nn.functional.formulas import Stash, cast, real, widened
@@ -219,7 +219,7 @@ def lstm_layer(
     bias_ih: Operand | None,
     bias_hh: Operand | None,
     reverse: bool = False,
-) -> tuple[Result, Result, Result]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """All hidden states for `x` of shape (time, batch, features), then the last `h` and `c`."""
     arrays, dtype = _operands("LSTM", x, h, c, weight_ih, weight_hh, bias_ih, bias_hh)
     sequence, state, cell, w_ih, w_hh, b_ih, b_hh = arrays
@@ -238,7 +238,7 @@ def gru_layer(
     bias_ih: Operand | None,
     bias_hh: Operand | None,
     reverse: bool = False,
-) -> tuple[Result, Result]:
+) -> tuple[Tensor, Tensor]:
     """All hidden states for `x` of shape (time, batch, features), then the last of them."""
     arrays, dtype = _operands("GRU", x, h, weight_ih, weight_hh, bias_ih, bias_hh)
     sequence, state, w_ih, w_hh, b_ih, b_hh = arrays

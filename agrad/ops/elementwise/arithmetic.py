@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agrad.graph.value import Result, Value, plain
+from agrad.graph.value import Tensor, Value, plain
 from agrad.ops.elementwise.rule_helpers import (
     documented,
     masked,
@@ -163,7 +163,7 @@ fmod = documented(
 )
 
 
-def divmod(x: Operand, y: Operand, /) -> tuple[Any, Result]:
+def divmod(x: Operand, y: Operand, /) -> tuple[Any, Tensor]:
     """The pair `x // y`, which is a plain array, and `x % y`."""
     refuse_own_arithmetic((type(x), type(y)))
     a, b = (item if type(item) in NUMBERS else operand(item) for item in (x, y))
@@ -173,7 +173,7 @@ def divmod(x: Operand, y: Operand, /) -> tuple[Any, Result]:
 _modf = ConstantOp("modf", np.modf, cost=4, elementwise=True)
 
 
-def modf(x: Operand, /) -> tuple[Result, Any]:
+def modf(x: Operand, /) -> tuple[Tensor, Any]:
     """The fractional part, and the integral part, which is a plain array."""
     a = operand(x)
     fraction, whole = _modf(a)

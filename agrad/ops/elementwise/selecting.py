@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from agrad.graph import costs
-from agrad.graph.value import Result, is_recorded, plain
+from agrad.graph.value import Tensor, is_recorded, plain
 from agrad.ops.elementwise.rule_helpers import documented, masked
 from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
@@ -35,7 +35,7 @@ _where = primitive(
 @overload
 def where(condition: Operand, /) -> tuple[NDArray[np.intp], ...]: ...
 @overload
-def where(condition: Operand, x: Operand, y: Operand, /) -> Result: ...
+def where(condition: Operand, x: Operand, y: Operand, /) -> Tensor: ...
 def where(condition: Operand, x: Operand | None = None, y: Operand | None = None, /) -> Any:
     """Elements of `x` where `condition` holds, and of `y` elsewhere.
 

@@ -1,5 +1,7 @@
 """Picking elements by an array of indices or a condition."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Any, Literal
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agrad.graph.value import Result, plain
+from agrad.graph.value import Tensor, plain
 from agrad.ops.linalg.matrices import (
     adjoint,
     factoring_cost,
@@ -28,8 +28,8 @@ __all__ = ["det", "slogdet"]
 
 
 class SlogdetResult(NamedTuple):
-    sign: Result
-    logabsdet: Result
+    sign: Tensor
+    logabsdet: Tensor
 
 
 def _cofactors_forward(matrices: list[Any], known_det: Any) -> Any:

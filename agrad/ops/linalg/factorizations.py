@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from agrad.errors import NotDifferentiableError
-from agrad.graph.value import Result, is_recorded, plain
+from agrad.graph.value import Tensor, is_recorded, plain
 from agrad.ops.linalg.matrices import (
     adjoint,
     factoring_cost,
@@ -32,8 +32,8 @@ _CHOLESKY_BLOCK = 64  # rows up to which halving a matrix saves less than it cos
 
 
 class QRResult(NamedTuple):
-    Q: Result
-    R: Result
+    Q: Tensor
+    R: Tensor
 
 
 def _lower_half(x: Array) -> Array:
@@ -133,9 +133,9 @@ _numpys_qr = ConstantOp("qr", np.linalg.qr, forward_cost=factoring_cost(4))
 @overload
 def qr(a: Operand, mode: Literal["reduced", "complete"] = "reduced") -> QRResult: ...
 @overload
-def qr(a: Operand, mode: Literal["r"]) -> Result: ...
+def qr(a: Operand, mode: Literal["r"]) -> Tensor: ...
 @overload
-def qr(a: Operand, mode: Literal["raw"]) -> tuple[Result, Result]: ...
+def qr(a: Operand, mode: Literal["raw"]) -> tuple[Tensor, Tensor]: ...
 @implements_many(np.linalg.qr)
 def qr(a: Operand, mode: Any = "reduced") -> Any:
     """A matrix as `Q @ R`, with orthonormal columns in `Q` and `R` upper triangular.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agrad.graph.value import Result, is_recorded, plain
+from agrad.graph.value import Tensor, is_recorded, plain
 from agrad.ops.linalg.eigenvalue_gaps import columns, resolution
 from agrad.ops.linalg.matrices import (
     adjoint,
@@ -106,7 +106,7 @@ def pinv(
 
 
 @implements_many(np.linalg.lstsq)
-def lstsq(a: Operand, b: Operand, rcond: float | None = None) -> tuple[Result, Result, Any, Result]:
+def lstsq(a: Operand, b: Operand, rcond: float | None = None) -> tuple[Tensor, Tensor, Any, Tensor]:
     """The least-squares solution, its squared residuals, and the rank and singular values of `a`.
 
     All but the rank have gradients, which are those at constant rank.

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from agrad.forks import fence
 from agrad.graph import costs
 from agrad.graph.node import Shape
-from agrad.graph.value import Result, Value, record, wrap
+from agrad.graph.value import Tensor, Value, record, wrap
 from agrad.modes import MODE
 from agrad.ops.linalg.sparse_product import is_sparse, sparse_matmul
 from agrad.ops.linalg.tiles import GIL_OUTPUTS, flop_cost, tiled, whole
@@ -177,7 +177,7 @@ _small = Op(
 _LEFT, _RIGHT, _BOTH = (_small.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)])
 
 
-def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **options: Any) -> Result:
+def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
     """The matrix product, `x @ y`.
 
     >>> w = ag.tensor([[1.0], [2.0]], requires_grad=True)
@@ -205,7 +205,7 @@ def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **optio
         and not options
     ):
         if options and needs_dispatch("matmul", options):
-            result: Result = dispatched(np.matmul, (x, y), {"dtype": dtype, **options})
+            result: Tensor = dispatched(np.matmul, (x, y), {"dtype": dtype, **options})
             return result
         return _any_rank(x, y, dtype)
     if not mode.unwatched:
@@ -223,7 +223,7 @@ def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **optio
     return record(out, _BOTH, left, right, (b, a), 2 * work)
 
 
-def _any_rank(x: Any, y: Any, dtype: DTypeLike | None, op: Op = _general) -> Result:
+def _any_rank(x: Any, y: Any, dtype: DTypeLike | None, op: Op = _general) -> Tensor:
     refuse_own_arithmetic((type(x), type(y)))
     if is_sparse(x) or is_sparse(y):
         out = sparse_matmul(x, y, dtype)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from agrad.errors import NotDifferentiableError
-from agrad.graph.value import Result, is_recorded, plain
+from agrad.graph.value import Tensor, is_recorded, plain
 from agrad.ops.linalg.eigenvalue_gaps import WEIGHTED, Gaps, columns, no_gradient, resolution, rows
 from agrad.ops.linalg.matrices import (
     adjoint,
@@ -32,19 +32,19 @@ __all__ = ["eig", "eigh", "eigvals", "eigvalsh", "svd", "svdvals"]
 
 
 class EigResult(NamedTuple):
-    eigenvalues: Result
-    eigenvectors: Result
+    eigenvalues: Tensor
+    eigenvectors: Tensor
 
 
 class EighResult(NamedTuple):
-    eigenvalues: Result
-    eigenvectors: Result
+    eigenvalues: Tensor
+    eigenvectors: Tensor
 
 
 class SVDResult(NamedTuple):
-    U: Result
-    S: Result
-    Vh: Result
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
 
 
 def _refuse_phases(name: str, overlap: Array, size: Array) -> None:
@@ -236,7 +236,7 @@ def svd(
 @overload
 def svd(
     a: Operand, full_matrices: bool = True, *, compute_uv: Literal[False], hermitian: bool = False
-) -> Result: ...
+) -> Tensor: ...
 @implements_many(np.linalg.svd)
 def svd(
     a: Operand, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False

@@ -1,5 +1,7 @@
 """Sums, products, means and extremes over axes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,5 +1,7 @@
 """Differences between neighbours, and the derivatives that they estimate."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Medians and quantiles. Their derivatives come from `sort`, so ties share the gradient."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

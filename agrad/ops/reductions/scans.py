@@ -1,5 +1,7 @@
 """Running sums and products."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

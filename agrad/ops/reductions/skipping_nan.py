@@ -1,5 +1,7 @@
 """Sums, products, means and extremes that skip NaNs."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
 from typing import Any

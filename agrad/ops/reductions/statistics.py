@@ -1,14 +1,16 @@
 """Weighted means and covariances."""
 
+from __future__ import annotations
+
 import warnings
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from agrad.graph import costs
-from agrad.graph.value import plain
+from agrad.graph.value import Tensor, plain
 from agrad.ops.reductions.lanes import lane_size
 from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
@@ -48,6 +50,24 @@ def _weighted_mean(x: Array, weights: Array, axis: Axis, keepdims: bool) -> tupl
     return np.multiply(x, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total, total
 
 
+@overload
+def average(
+    a: Operand,
+    axis: Axis = None,
+    weights: Operand | None = None,
+    returned: Literal[False] = False,
+    *,
+    keepdims: bool = False,
+) -> Tensor: ...
+@overload
+def average(
+    a: Operand,
+    axis: Axis = None,
+    weights: Operand | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any: ...
 @implements_many(np.average)
 def average(
     a: Operand,

@@ -1,5 +1,7 @@
 """The variance and the standard deviation, with and without NaNs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,9 +1,11 @@
 """Creating, copying and casting."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,7 +13,7 @@ from numpy.typing import DTypeLike
 from agrad.graph import costs
 from agrad.graph.kernels import run_kernel
 from agrad.graph.scalars import as_buffer
-from agrad.graph.value import Value, plain, wrap
+from agrad.graph.value import Tensor, Value, plain, wrap
 from agrad.ops.indexing.subscripts import storable
 from agrad.ops.shape.reshaping import Order, refuse_subok
 from agrad.primitives import batching
@@ -293,6 +295,30 @@ def full_like(
     return full(model.shape, fill_value, model.dtype, layout, device=device)
 
 
+@overload
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: Literal[False] = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Device = None,
+) -> Tensor: ...
+@overload
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Device = None,
+) -> Any: ...
 @implements_many(np.linspace)
 def linspace(
     start: Operand,
@@ -337,7 +363,7 @@ def logspace(
     root: Any = base
     if type(base) not in NUMBERS:  # NumPy then takes numbers for arrays, which sets the dtype
         start, stop, root = operand(start), operand(stop), operand(base)
-    exponents = linspace(start, stop, num, endpoint)
+    exponents: Array = linspace(start, stop, num, endpoint)
     missing = max(np.ndim(root) + 1 - exponents.ndim, 0)
     exponents = np.expand_dims(exponents, tuple(range(1, 1 + missing)))
     samples = np.moveaxis(np.power(root, exponents), 0, axis)
@@ -347,7 +373,7 @@ def logspace(
 @implements_many(np.meshgrid)
 def meshgrid(
     *xi: Operand, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
-) -> tuple[Array, ...]:
+) -> tuple[Tensor, ...]:
     """Coordinate grids from coordinate vectors."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"`indexing` must be 'xy' or 'ij', not {indexing!r}.")

@@ -1,5 +1,7 @@
 """Diagonals and triangles."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agrad.graph.value import Result, concrete
+from agrad.graph.value import Tensor, concrete
 from agrad.primitives.operands import NUMBERS, Array, constant, operand
 from agrad.primitives.publishing import implements
 
@@ -25,7 +25,7 @@ class Concatenator:
     def __init__(self, axis: int, ndmin: int, own_axes: int) -> None:
         self._settings = [axis, ndmin, own_axes]
 
-    def __getitem__(self, key: Any) -> Result:
+    def __getitem__(self, key: Any) -> Tensor:
         items, settings = list(key) if isinstance(key, tuple) else [key], list(self._settings)
         if items and isinstance(items[0], str):
             given = _directive(items.pop(0))

@@ -1,5 +1,7 @@
 """Joining and splitting."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import operator
@@ -12,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from agrad.graph import costs
 from agrad.graph.node import Shape
-from agrad.graph.value import plain
+from agrad.graph.value import Tensor, plain
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.subscripts import getitem, mark_slice
 from agrad.primitives import batching
@@ -200,7 +202,7 @@ def _nesting(blocks: Any) -> tuple[int, int]:
 
 
 @implements_many(np.array_split)
-def array_split(ary: Operand, indices_or_sections: Sections, axis: int = 0) -> list[Array]:
+def array_split(ary: Operand, indices_or_sections: Sections, axis: int = 0) -> list[Tensor]:
     """Split at given indices, or into pieces of nearly equal length."""
     x = operand(ary)
     axis = normalize_axis_index(axis, x.ndim)
@@ -221,7 +223,7 @@ def array_split(ary: Operand, indices_or_sections: Sections, axis: int = 0) -> l
 
 
 @implements_many(np.split)
-def split(ary: Operand, indices_or_sections: Sections, axis: int = 0) -> list[Array]:
+def split(ary: Operand, indices_or_sections: Sections, axis: int = 0) -> list[Tensor]:
     """Split at given indices, or into pieces of equal length."""
     x, cuts = operand(ary), constant(indices_or_sections, "where to split")
     length = x.shape[normalize_axis_index(axis, x.ndim)]
@@ -241,26 +243,26 @@ def _with_axes(ary: Operand, ndim: int, name: str) -> Array:
 
 
 @implements_many(np.hsplit)
-def hsplit(ary: Operand, indices_or_sections: Sections) -> list[Array]:
+def hsplit(ary: Operand, indices_or_sections: Sections) -> list[Tensor]:
     """Split along the second axis, or the only one."""
     x = _with_axes(ary, 1, "hsplit")
     return split(x, indices_or_sections, min(1, x.ndim - 1))
 
 
 @implements_many(np.vsplit)
-def vsplit(ary: Operand, indices_or_sections: Sections) -> list[Array]:
+def vsplit(ary: Operand, indices_or_sections: Sections) -> list[Tensor]:
     """Split along the first axis."""
     return split(_with_axes(ary, 2, "vsplit"), indices_or_sections, 0)
 
 
 @implements_many(np.dsplit)
-def dsplit(ary: Operand, indices_or_sections: Sections) -> list[Array]:
+def dsplit(ary: Operand, indices_or_sections: Sections) -> list[Tensor]:
     """Split along the third axis."""
     return split(_with_axes(ary, 3, "dsplit"), indices_or_sections, 2)
 
 
 @implements_many(np.unstack)
-def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Array, ...]:
+def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices along an axis. For many slices, its backward is far cheaper than indexing each."""
     a = _with_axes(x, 1, "unstack")
     axis = normalize_axis_index(axis, a.ndim)

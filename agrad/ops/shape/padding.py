@@ -1,5 +1,7 @@
 """Padding, one axis after another, so that a corner is padded from the padding beside it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any

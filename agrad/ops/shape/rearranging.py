@@ -1,5 +1,7 @@
 """Repeating, reordering, inserting and deleting elements."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable, Sequence

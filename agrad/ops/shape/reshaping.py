@@ -1,13 +1,15 @@
 """The same elements, under another shape or order of axes. Most of these give views."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from agrad.graph.value import Value, plain
+from agrad.graph.value import Tensor, Value, plain
 from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import metadata
@@ -224,7 +226,7 @@ def broadcast_to(array: Operand, shape: int | Sequence[int], subok: bool = False
 
 
 @implements_many(np.broadcast_arrays)
-def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[Array, ...]:
+def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[Tensor, ...]:
     """Broadcast the arguments against each other."""
     arrays = [operand(x) for x in args]
     shape = np.broadcast_shapes(*(x.shape for x in arrays))
@@ -239,19 +241,31 @@ def _at_least(widen: Any, arrays: Sequence[Operand]) -> Array:
     return results[0] if len(results) == 1 else tuple(results)
 
 
+@overload
+def atleast_1d(only: Operand, /) -> Tensor: ...
+@overload
+def atleast_1d(first: Operand, second: Operand, /, *more: Operand) -> tuple[Tensor, ...]: ...
 @implements_many(np.atleast_1d)
-def atleast_1d(*arys: Operand) -> Array:
+def atleast_1d(*arys: Operand) -> Any:
     """Give each argument at least one axis."""
     return _at_least(np.atleast_1d, arys)
 
 
+@overload
+def atleast_2d(only: Operand, /) -> Tensor: ...
+@overload
+def atleast_2d(first: Operand, second: Operand, /, *more: Operand) -> tuple[Tensor, ...]: ...
 @implements_many(np.atleast_2d)
-def atleast_2d(*arys: Operand) -> Array:
+def atleast_2d(*arys: Operand) -> Any:
     """Give each argument at least two axes."""
     return _at_least(np.atleast_2d, arys)
 
 
+@overload
+def atleast_3d(only: Operand, /) -> Tensor: ...
+@overload
+def atleast_3d(first: Operand, second: Operand, /, *more: Operand) -> tuple[Tensor, ...]: ...
 @implements_many(np.atleast_3d)
-def atleast_3d(*arys: Operand) -> Array:
+def atleast_3d(*arys: Operand) -> Any:
     """Give each argument at least three axes."""
     return _at_least(np.atleast_3d, arys)

@@ -1,5 +1,7 @@
 """Sliding windows, and their transpose, which adds overlapping windows up."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """The straight lines between samples: their values, and the area under them."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Polynomials, with the highest power first."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from agrad.primitives.operands import Array, Operand, operand

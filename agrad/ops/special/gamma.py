@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from agrad.errors import NotDifferentiableError
-from agrad.graph.value import Result, plain
+from agrad.graph.value import Tensor, plain
 from agrad.ops.elementwise.rule_helpers import documented, widened
 from agrad.ops.special.unwrapped import special
 from agrad.primitives.following import as_array, maybe_any
@@ -180,7 +180,7 @@ def _betainc_rule(g: Array, a: Any, b: Any, x: Array) -> Array:
     return _beta_density(widened(x), a - 1, b - 1, special.betaln(a, b)) * g
 
 
-def _incomplete_beta(ufunc: np.ufunc, rule: Callable[..., Array]) -> Callable[..., Result]:
+def _incomplete_beta(ufunc: np.ufunc, rule: Callable[..., Array]) -> Callable[..., Tensor]:
     return primitive(
         ufunc.__name__, lambda a, b, x: ufunc(a, b, x), None, None, rule, cost=90, elementwise=True
     )

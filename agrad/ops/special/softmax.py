@@ -6,7 +6,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from agrad.graph.value import Result, plain
+from agrad.graph.value import Tensor, plain
 from agrad.ops.elementwise.rule_helpers import promoted, replaced
 from agrad.ops.special.unwrapped import special
 from agrad.primitives import batching
@@ -168,7 +168,7 @@ def logsumexp(
     b: Operand | None = None,
     keepdims: bool = False,
     return_sign: Literal[False] = False,
-) -> Result: ...
+) -> Tensor: ...
 @overload
 def logsumexp(
     a: Operand,
@@ -177,7 +177,7 @@ def logsumexp(
     keepdims: bool = False,
     *,
     return_sign: Literal[True],
-) -> tuple[Result, Result]: ...
+) -> tuple[Tensor, Tensor]: ...
 def logsumexp(
     a: Operand,
     axis: Axis = None,

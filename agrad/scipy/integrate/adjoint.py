@@ -84,7 +84,7 @@ class ODE(Function):
         states, constants = wrap(found), (wrap(between), probes, wrap(np.array(is_stiff)))
         ctx.mark_non_differentiable(*constants)
         ctx.save_for_backward(states, *constants, y0, times, *params)
-        ctx.problem = problem  # type: ignore[attr-defined]
+        ctx.problem = problem
         return states, *constants
 
     @staticmethod
@@ -116,7 +116,7 @@ class Adjoint(Function):
         ctx: FunctionContext, *inputs: Tensor, problem: Problem, wanted: Sequence[bool]
     ) -> Any:
         ctx.save_for_backward(*inputs[2:])
-        ctx.problem, ctx.wanted = problem, wanted  # type: ignore[attr-defined]
+        ctx.problem, ctx.wanted = problem, wanted
         with Block(interpreter=None), np.errstate(all="ignore"):
             states, probes, is_stiff, grad, _, times = (x.numpy() for x in inputs[:6])
             params = inputs[6:]

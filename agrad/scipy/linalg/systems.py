@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agrad.graph.value import Result
+from agrad.graph.value import Tensor
 from agrad.ops.linalg import matrices
 from agrad.ops.linalg.matrices import adjoint, from_triangle
 from agrad.ops.linalg.solving import solved
@@ -61,7 +61,7 @@ def cholesky(
 
 def cho_factor(
     a: Operand, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Result, bool]:
+) -> tuple[Tensor, bool]:
     """The factor and `lower`, for `cho_solve`. The triangle that SciPy leaves undefined is 0."""
     return cholesky(a, lower, check_finite=check_finite), lower
 

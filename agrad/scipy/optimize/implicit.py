@@ -58,7 +58,7 @@ class Root(Function):
             x, points, values = map(wrap, problem.solve(params, np.array(start.numpy())))
         ctx.mark_non_differentiable(points, values)
         ctx.save_for_backward(start, x, points, values, *params)
-        ctx.problem = problem  # type: ignore[attr-defined]
+        ctx.problem = problem
         return x, points, values
 
     @staticmethod

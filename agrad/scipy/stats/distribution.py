@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import stats
 
-from agrad.graph.value import Result, plain
+from agrad.graph.value import Tensor, plain
 from agrad.ops.elementwise.rule_helpers import widened
 from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import Op
@@ -69,10 +69,10 @@ class Frozen:
     def __init__(self, dist: Distribution, kwds: dict[str, Any]) -> None:
         self.dist, self.kwds = dist, kwds
 
-    def __getattr__(self, name: str) -> Callable[..., Result]:
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
         if name.startswith("_"):
             raise AttributeError(name)
-        method: Callable[..., Result] = getattr(self.dist, name)
+        method: Callable[..., Tensor] = getattr(self.dist, name)
         return functools.partial(method, **self.kwds)
 
     def __dir__(self) -> list[str]:
@@ -141,7 +141,7 @@ class Univariate(Distribution):
         raise NotImplementedError
 
 
-def method(name: str, text: str) -> Callable[..., Result]:
+def method(name: str, text: str) -> Callable[..., Tensor]:
     """A method of a univariate distribution, whose point may be passed by its name in SciPy."""
 
     def evaluate(self: Univariate, *args: Operand, **kwds: Operand) -> Array:
