@@ -7,6 +7,7 @@ element, the loops run along that row. Otherwise they run along each channel's p
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def gradients(
         _gradients(*arrays, *sums, eps, centered, cut.start, cut.stop)
         return sums
 
-    of_weight, of_bias = np.sum(in_pieces(piece, separate * groups, x.size * 2 * _ELEMENT), 0)
+    of_weight, of_bias = reduce(np.add, in_pieces(piece, separate * groups, x.size * 2 * _ELEMENT))
     return part, of_weight, of_bias
 
 
@@ -123,7 +124,7 @@ def _channel_sums(gs: Any, xs: Any, mean: Any) -> tuple[Any, Any, Any]:
 
 @summing
 def _row_sums(
-    gs: Any, xs: Any, weights: Any, mean: Any, factor: Any, of_weight: Any, of_bias: Any
+    gs: Any, xs: Any, weights: Any, mean: Any, factor: Any, of_weight: Any, of_bias: Any, part: Any
 ) -> tuple[Any, Any, Any]:
     """The same, with `g * weight` in the first two. It adds the row to the two gradients too."""
     total = moment = size = ZERO
@@ -134,6 +135,7 @@ def _row_sums(
         size += abs(g)
         of_weight[i] += gated(centered * factor, g)
         of_bias[i] += g
+        part[i] = g * weights[i]  # here, so that memory serves the reads and the writes at once
     return total, moment, size
 
 
@@ -163,7 +165,14 @@ def _gradients(
         for p in range(pooled):
             if positions == 1:
                 sums = _row_sums(
-                    g[p, s], x[p, s], weight[group], mean, factor, of_weight[group], of_bias[group]
+                    g[p, s],
+                    x[p, s],
+                    weight[group],
+                    mean,
+                    factor,
+                    of_weight[group],
+                    of_bias[group],
+                    part[p, s],
                 )
                 total, moment, size = total + sums[0], moment + sums[1], size + sums[2]
                 continue
@@ -182,7 +191,7 @@ def _gradients(
         for p in range(pooled):
             if positions == 1:
                 for i in range(length):
-                    tilted = g[p, s, i] * weight[group, i] - (x[p, s, i] - mean) * tilt
+                    tilted = part[p, s, i] - (x[p, s, i] - mean) * tilt
                     part[p, s, i] = tilted * factor - offset
                 continue
             for c in range(channels):

@@ -85,8 +85,21 @@ def _forward(x: Any, weight: Any, bias: Any, grouping: Grouping) -> tuple[Any, S
     return out.reshape(x.shape), Stash((mean, variance))
 
 
-def _input_part(g: Array, x: Array, weight: Array, grouping: Grouping, stash: Any) -> Array:
+def _all_parts(fused: Any, g: Any, x: Any, weight: Any, grouping: Grouping, stash: Stash) -> Any:
+    return fused.gradients(
+        g, grouping.of_input(x), weight, *stash.kept, grouping.eps, grouping.centered
+    )
+
+
+def _part(
+    position: int, g: Array, x: Array, weight: Array, grouping: Grouping, stash: Any
+) -> Array:
+    """The gradient of the input, the weight or the bias, for `g` in five axes."""
+    if position == 2:
+        return g.sum(_SHARING)
     unit, _, variance = _standardized(x, grouping, stash)
+    if position == 1:
+        return repair_zeros(g, g * unit).sum(_SHARING)
     part = g * grouping.of_weight(weight)
     unit = unit * _mean(part * unit)
     if grouping.centered:
@@ -100,17 +113,13 @@ def _rule(position: int, several_outputs: bool = False) -> Callable[..., Array]:
     """The rule for the input, the weight or the bias. A kernel computes all three at once."""
 
     def rule(g: Array, x: Array, weight: Array, grouping: Grouping, stash: Stash | None) -> Array:
-        given = g[0] if several_outputs else g
-        g = grouping.of_input(given)
+        g = g[0] if several_outputs else g
         if stash is not None and (fused := _kernels(grouping, x, weight, g)):
-            args = (g, grouping.of_input(x), weight, *stash.kept, grouping.eps, grouping.centered)
-            part = stash.once((given,), lambda: fused.gradients(*args))[position]
-        elif position == 0:
-            part = _input_part(g, x, weight, grouping, stash)
-        elif position == 1:
-            part = repair_zeros(g, g * _standardized(x, grouping, stash)[0]).sum(_SHARING)
+            part = stash.once((g,), lambda: _all_parts(fused, g, x, weight, grouping, stash))[
+                position
+            ]
         else:
-            part = g.sum(_SHARING)
+            part = _part(position, grouping.of_input(g), x, weight, grouping, stash)
         return part.reshape(weight.shape if position else x.shape)
 
     return rule
