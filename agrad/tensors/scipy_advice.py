@@ -51,8 +51,13 @@ _SPARSE_PRODUCT = "Write ag.matmul(S, t) for S @ t. With the tensor on the left,
 def advice() -> tuple[str, str] | None:
     """The library's function that the user called, and what to do. None if there is none."""
     for frame in reversed(list(_library_frames(sys._getframe(1)))):
-        in_sparse = frame.f_globals["__name__"].startswith("scipy.sparse._")
-        if in_sparse and frame.f_code.co_name in ("__matmul__", "dot"):
+        module, name = frame.f_globals["__name__"], frame.f_code.co_name
+        products = (
+            ("__matmul__", "dot", "__mul__")
+            if module.endswith("_matrix")
+            else ("__matmul__", "dot")
+        )
+        if module.startswith("scipy.sparse._") and name in products:
             return "a sparse matrix's product", _SPARSE_PRODUCT
         if found := _public_name(frame):
             package, name = found

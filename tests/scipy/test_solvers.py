@@ -124,6 +124,18 @@ def test_a_function_that_writes_to_an_outside_tensor_is_refused(solve):
         solve(f)
 
 
+def test_a_function_that_caches_a_tensor_is_refused(solve):
+    w, cache = leaf(2.0), []
+
+    def f(y):
+        if not cache:
+            cache.append(w * w)
+        return cache[0]
+
+    with pytest.raises(RuntimeError, match="keeps a tensor"):
+        solve(f)
+
+
 def test_a_use_that_bypasses_the_parameter_is_refused(solve):
     w = leaf(2.0)
     with pytest.raises(ag.NotDifferentiableError, match="through `args`"):

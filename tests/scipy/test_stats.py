@@ -112,6 +112,18 @@ def test_infinite_bin_edges_leave_two_derivatives_finite(dist):
     assert_close(derivatives(infinite, 2.0, 2), derivatives(wide, 2.0, 2))
 
 
+@pytest.mark.parametrize("method", stats.poisson.methods)
+@pytest.mark.parametrize("name", ["poisson", "bernoulli", "binom", "nbinom"])
+def test_discrete_values_outside_the_support_and_at_extreme_rates_are_scipys(name, method):
+    k, rate = np.array([-9, -6, -1, 0, 0.5, 1, 2, 3, 9]), np.array([[0], [0.3], [1]])
+    shapes = (2, rate) if "binom" in name else (rate,)
+    with np.errstate(all="ignore"):
+        expected = getattr(getattr(scipy.stats, name), method)(k, *shapes)
+    got = getattr(getattr(stats, name), method)(k, *shapes)
+    np.testing.assert_allclose(got.numpy(), expected, 1e-13, 1e-15)
+    assert np.isnan(getattr(getattr(stats, name), method)(k, *shapes[:-1], -1.0)).all()
+
+
 def test_gradients_are_right_at_a_rate_of_zero_or_one():
     assert_close(slope(lambda mu: stats.poisson.pmf([0, 1, 2], mu), [0, 0, 0]), [-1, 1, 0])
     assert_close(slope(lambda mu: stats.poisson.logpmf(0, mu), 0), -1)

@@ -46,6 +46,7 @@ FLAG = "SCIPY_ARRAY_API=1"
             ),
         ),
         (lambda t: PCA().fit(t), "sklearn.decomposition.PCA.fit", "array_api_dispatch"),
+        (lambda t: sparse.csr_matrix(np.eye(2)) * t, "sparse", "ag.matmul(S, t)"),
         (lambda t: sparse.eye(2).tocsr() @ t, "sparse", "ag.matmul(S, t)"),
         (
             lambda t: sparse.linalg.spsolve(sparse.eye(2).tocsr(), t),

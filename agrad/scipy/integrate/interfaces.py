@@ -46,8 +46,6 @@ def odeint(
     >>> round(rate.grad.item(), 6)
     -2.0
     """
-    if not isinstance(args, tuple):
-        raise TypeError(f"`args` must be a tuple, as in args=(k,), not a {type(args).__name__}.")
     settings = inspect.signature(integrate.odeint).bind(*[None] * 7, *more, **options).arguments
     report: dict[str, Any] = {}
 
@@ -102,8 +100,6 @@ def solve_ivp(
             "agrad's solve_ivp has no `events` and no `dense_output`, whose results would carry no "
             "gradient. Pass the times that you need as `t_eval`."
         )
-    if not isinstance(args, tuple | list | None):
-        raise TypeError(f"`args` must be a tuple, as in args=(k,), not a {type(args).__name__}.")
     span = _times(t_span)
     result: Any = OptimizeResult()
     if span.shape != (2,):
@@ -152,7 +148,7 @@ def solve_ivp(
         )
 
     times = span if t_eval is None else np.concatenate([span[:1], _times(t_eval), span[1:]])
-    closure = Closure(fun, args or (), _like_state(call))
+    closure = Closure(fun, () if args is None else args, _like_state(call))
     states, times = _solve(closure, solve, for_backward, widened(asarray(y0)), times)
     rows = slice(None) if t_eval is None else slice(1, -1)
     result.t, result.y = times[rows], states[rows].T

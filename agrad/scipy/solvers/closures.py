@@ -60,11 +60,16 @@ class Closure:
     ) -> None:
         if not callable(function):
             raise TypeError(f"the solver needs a function, not a {type(function).__name__}.")
+        if not isinstance(args, tuple | list):
+            raise TypeError(
+                f"`args` must be a tuple, as in args=(k,), not a {type(args).__name__}."
+            )
         self._function, self._frozen, self._call = function, _with_own_names(function), call
         self._args = [trees.mapped(_copied, x) if _holds(x, np.ndarray) else x for x in args]
         self._given = [x for _, x in trees.items(self._args) if isinstance(x, Tensor)]
         self._closed_over: list[Tensor] = []
         self._last_leaves: list[Node] = []  # one that the next call meets too was not made inside
+        self._last_made: dict[int, Tensor] = {}
         self._caller = MODE.get().interpreter
 
     def solve(self, attempt: Callable[..., T]) -> T:
@@ -76,6 +81,8 @@ class Closure:
                 if found.closure is not self:
                     raise
                 self._closed_over += found.tensors
+            finally:
+                self._last_made = {}
 
     def args_with(self, params: Sequence[Tensor]) -> list[Any]:
         """`args`, with these parameters for its tensors."""
@@ -139,7 +146,14 @@ class Closure:
         args = self.args_with(params)
         watcher = _Watcher(self, self._pairs(params))
         watcher.note_known([state, *[x for _, x in trees.items(args)]] if self._given else state)
-        return watcher.call(self._call, self._function, args, state, *time), watcher.strangers
+        out = watcher.call(self._call, self._function, args, state, *time)
+        if not self._last_made.keys().isdisjoint(watcher.strangers):
+            raise RuntimeError(
+                "the solver's function keeps a tensor from one call for the next, which would get "
+                "no gradient. Compute that tensor before you call the solver."
+            )
+        self._last_made = watcher.known
+        return out, watcher.strangers
 
     def _pairs(self, params: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
         return list(zip(self._closed_over, params[len(self._given) :], strict=True))
@@ -204,12 +218,12 @@ class _Watcher(_Substitution):
     def __init__(self, closure: Closure, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
         super().__init__(None, pairs)
         self._closure = closure
-        self._known = {id(param): param for _, param in pairs}  # held, so that no id is reused
+        self.known = {id(param): param for _, param in pairs}  # held, so that no id is reused
         self.strangers: dict[int, Tensor] = {}
 
     def note_known(self, x: Any) -> None:
         for item in x if isinstance(x, list | tuple) else (x,):
-            self._known[id(item)] = item
+            self.known[id(item)] = item
 
     def apply(self, op: Op, args: Sequence[Any]) -> Any:
         result = op.run(self._replaced(args))
@@ -217,7 +231,7 @@ class _Watcher(_Substitution):
         return result
 
     def _stand_in(self, tensor: Any) -> Any:
-        if id(tensor) in self._known:
+        if id(tensor) in self.known:
             return tensor
         param = super()._stand_in(tensor)
         if param is tensor:

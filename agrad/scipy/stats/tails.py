@@ -56,4 +56,4 @@ def log_betainc(a: Any, b: Any, x: Any) -> Any:
         term = -(a + m) * (a + b + m) if n % 2 else m * (b - m)
         fraction = 1 + term * x / ((a + n - 1) * (a + n) * fraction)
     front = special.xlogy(a, x) + special.xlog1py(b, -x) - special.betaln(a, b)
-    return front - np.log(a * fraction)
+    return np.where(b > 0, front - np.log(a * fraction), np.nan)
