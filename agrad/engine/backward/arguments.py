@@ -107,11 +107,11 @@ def _roots_and_seeds(
     if max_staleness is not None:
         check_count("max_staleness", max_staleness)
     if isinstance(roots, Value):
+        if gradients is None and roots._node is not None:  # nearly every call
+            return [roots._node], [_one(roots)]
         tensors: list[Value] = [roots]
         # PyTorch lets one root's gradient come in a list of its own.
-        listed = (
-            gradients is not None and isinstance(gradients, list | tuple) and len(gradients) == 1
-        )
+        listed = isinstance(gradients, list | tuple) and len(gradients) == 1
         if listed and (
             gradients[0] is None
             or (

@@ -8,7 +8,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import Context
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from agrad import forks
 from agrad.engine.backward.contexts import RUNNING, Contexts
@@ -30,7 +31,8 @@ from agrad.graph.value import concrete
 _MAX_KERNELS = 4
 
 
-class Options(NamedTuple):
+@dataclass(slots=True)
+class Options:
     """What the caller asked for.
 
     Attributes:
@@ -200,11 +202,11 @@ class Call(Work):
                 return
             self._begin_flow(self._plan)
         tight = not (self.instruments or self.shuffle)
-        while self._request is None and self._used < budget and self.ready:
+        while self._request is None and self._used < budget:
             flow = self._flow
             if self._resumable:
                 self._step(*self._resumable.popleft())
-            elif flow is None:
+            elif flow is None or not self.ready:
                 break
             elif flow.large_sums:
                 self._begin(flow.large_sums.pop(), "sum of gradients", run_large_sum, flow)
@@ -224,9 +226,10 @@ class Call(Work):
                     if used:
                         continue
                 self._begin_node(flow)
-        self._free_spent()
-        if self._flow is not None and not (self.waiting or self._resumable):
-            self._flow.trim()
+        if self._flow is not None:
+            self._free_spent()
+            if not (self.waiting or self._resumable):
+                self._flow.trim()
 
     def _begin_flow(self, plan: Plan) -> None:
         ledger.planned(self.place)

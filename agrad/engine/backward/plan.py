@@ -64,7 +64,7 @@ class Plan:
         self._seen: dict[Node, int] = {}
         self._on_own_pages = False
         # The walk remembers only nodes that are used more than once, and must remember these.
-        for node in (*roots, *(inputs or ())):
+        for node in (*roots, *inputs) if inputs else roots:
             node.uses += 2
 
     @property

@@ -123,10 +123,11 @@ def planned(place: Place) -> None:
 
 def free(place: Place, nodes: list[Node]) -> None:
     """Drop what these nodes saved, as soon as no earlier call could still come to need it."""
-    if _planning:
-        with GRAPH_LOCK:
-            live = (number for number in _planning if not _open[number].status.abandoned)
-            if next(live, place.number) < place.number:
+    with GRAPH_LOCK:
+        for number in _planning:
+            if number >= place.number:
+                break
+            if not _open[number].status.abandoned:
                 heapq.heappush(_pending_frees, (place.number, next(_sequence), nodes))
                 return
     drop_saved(nodes)

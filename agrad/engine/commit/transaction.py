@@ -22,8 +22,8 @@ class Transaction:
     """
 
     __slots__ = (
-        "__weakref__", "_gradients", "_max_staleness", "_precomputed", "_queued", "_versions",
-        "callbacks", "committed", "error", "open", "retains",
+        "__weakref__", "_elements", "_gradients", "_max_staleness", "_precomputed", "_queued",
+        "_versions", "callbacks", "committed", "error", "open", "retains",
     )  # fmt: skip
 
     def __init__(self, max_staleness: int | None, retains: bool) -> None:
@@ -34,6 +34,7 @@ class Transaction:
         self.callbacks: list[UserCode] = []
         self._max_staleness = max_staleness
         self._gradients: list[tuple[Leaf, Any]] = []
+        self._elements = 0  # in all of those
         self._precomputed: dict[Leaf, Precomputed] = {}
         self._queued: list[tuple[tuple[int, ...], UserCode]] = []  # callbacks, before the commit
         self._versions: dict[Leaf, int] = {}
@@ -46,6 +47,8 @@ class Transaction:
 
     def add(self, gradients: list[tuple[Leaf, Any]]) -> None:
         self._gradients += gradients
+        for leaf, _ in gradients:
+            self._elements += leaf.size
 
     def queue(self, callback: UserCode, path: tuple[int, ...]) -> None:
         """Have a callback run after the commit. `path` is that of the visit that queued it."""
@@ -71,6 +74,8 @@ class Transaction:
 
         Give the kernel's answer to `use_sums`.
         """
+        if self._elements * costs.ELEMENT < costs.HEAVY:
+            return None
         cost = sum(leaf.size for leaf, _ in self._gradients if not leaf.empty) * costs.ELEMENT
         if cost < costs.HEAVY:
             return None

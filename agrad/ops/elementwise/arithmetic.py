@@ -59,7 +59,7 @@ divide = true_divide = binary(np.divide, lambda g, y: g / y, lambda g, y, out: -
 negative = unary(np.negative, lambda g: -g, cost=0.5, finite=True)
 positive = unary(np.positive, lambda g: g, cost=0, finite=True)
 reciprocal = unary(np.reciprocal, lambda g, out: -g * out * out)
-square = unary(np.square, lambda g, x: g * x * 2, cost=1.5)
+square = unary(np.square, lambda g, x: g * x * 2.0, cost=1.5)
 sqrt = unary(np.sqrt, lambda g, out: g / out * 0.5)
 cbrt = unary(np.cbrt, lambda g, out: g / (out * out * 3), cost=3)
 ldexp = binary(np.ldexp, lambda g, y: np.ldexp(g, y), None, cost=4, finite=True)

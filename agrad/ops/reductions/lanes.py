@@ -91,7 +91,8 @@ def tied(x: Array, y: Array) -> Any:
 def divided(x: Array, count: Any) -> Array:
     """`x / count` in the precision of `x`, but at least single: half cannot count past 2048."""
     if type(count) is int and x.dtype.itemsize > 2:
-        return x / count
+        # On one element, a NumPy scalar gives the same quotient five times sooner.
+        return (x[()] if type(x) is np.ndarray and not x.ndim else x) / count
     return x / as_array(count, np.promote_types(np.finfo(x.dtype).dtype, np.float32))
 
 
