@@ -27,9 +27,11 @@ class Library(NamedTuple):
 
 def library(name: str) -> Library:
     """Imported on demand, so that a process holds only the one that it measures."""
-    module = importlib.import_module(name)
+    module = importlib.import_module(name.removesuffix(" jit"))
     if name == "agrad":
         return Library(np, module.func, np.asarray)
+    if name == "agrad jit":
+        return Library(np, module.func, np.asarray, module.func.jit)
     if name == "torch":
         return Library(module, module.func, module.tensor)
     module.config.update("jax_enable_x64", True)
@@ -84,7 +86,7 @@ def rosenbrock(lib: Library, hessian: Any) -> tuple[Callable[..., Any], tuple[An
 
 
 def speed(work: Work, name: str, *transforms: str) -> Callable[[], Sample]:
-    """The time of one call, and of the first, which has JAX's compilation in it."""
+    """The time of one call, and of the first, which includes any compilation."""
     lib = library(name)
 
     def transform(function: Any, *options: Any) -> Any:
@@ -157,6 +159,7 @@ def _case(title: str, work: Work, ours: str, torch: list[str], jax: str, limit: 
     peers = {f"torch {way}": Entry(speed, (work, "torch", *way.split())) for way in torch}
     entries = {
         "agrad": Entry(speed, (work, "agrad", ours)),
+        "agrad under jit": Entry(speed, (work, "agrad jit", ours)),
         **peers,
         "jax.jit": Entry(speed, (work, "jax", jax)),
     }
