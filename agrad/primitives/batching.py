@@ -129,6 +129,10 @@ def over_leading_axes(*core: int | None, broadcasts: bool = True) -> BatchRule:
     """
 
     def rule(op: Op, size: int, *given: Any) -> Any:
+        if len(given) == len(core) and all(
+            type(x) is Batched and x.ndim == rank for x, rank in zip(given, core, strict=True)
+        ):
+            return op(*[x.stack for x in given])  # the usual case, with nothing to align
         ranks = {
             place: rank
             for place, rank in enumerate(core)

@@ -112,7 +112,8 @@ class _Mapping:
                     "Give it an axis."
                 )
             return value
-        stack: Any = leave(snapshot(value, path), self._level)
+        tensor = value if isinstance(value, Tensor) else snapshot(value, path)
+        stack: Any = leave(tensor, self._level)
         if not -stack.ndim <= axis < stack.ndim:
             raise ValueError(
                 f"out_axes asks for axis {axis} of {path}, which with the examples has shape "

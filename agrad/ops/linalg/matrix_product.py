@@ -90,7 +90,7 @@ def _rule_y(g: Array, x: Array, y_shape: Shape, stash: Any) -> Array:
         return product(g.reshape(g.size), as_rows(x))
     if len(y_shape) == 2:
         if x.ndim == 1 and stash is None:  # on tensors, where each op has its price
-            return x[:, None] * g
+            return _outer(x, g)
         x, g = as_rows(x), as_rows(g)
     elif x.ndim == 1:
         return x[:, None] * g[..., None, :]
@@ -147,6 +147,20 @@ _general = Op(
     forward_cost=_forward_cost,
     stash=True,
     batch=_product_of_each,
+)
+
+
+# The outer product of the last axes. Under `vmap` it is each example's gradient of a weight, and
+# einsum fills many small matrices sooner than a broadcast product does.
+_outer = Op(
+    "outer",
+    lambda x, y: np.einsum("...i,...j->...ij", x, y),
+    [
+        lambda g, y: product(g, y[..., None])[..., 0],
+        lambda g, x: product(x[..., None, :], g)[..., 0, :],
+    ],
+    forward_cost=lambda x, y: max(x.size * y.shape[-1], y.size * x.shape[-1]) * costs.ELEMENT,
+    batch=batching.over_leading_axes(1, 1),
 )
 
 
