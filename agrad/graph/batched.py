@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-# NumPy's functions that need no values, and so give one answer for all the examples.
-_NO_VALUES = frozenset(
+# NumPy's functions that look at shapes and dtypes alone, so that no interpreter needs to see them.
+NO_VALUES: frozenset[Any] = frozenset(
     {
         *(np.shape, np.ndim, np.size, np.isrealobj, np.iscomplexobj),
         *(np.result_type, np.can_cast, np.common_type, np.einsum_path),
@@ -95,7 +95,7 @@ class Batched:
     ) -> Any:
         if func is np.array2string:
             return repr(self)
-        if func not in _NO_VALUES:
+        if func not in NO_VALUES:
             self._refuse()
         return func(*[x.first_example() if type(x) is Batched else x for x in args], **kwargs)
 

@@ -9,20 +9,13 @@ from typing import Any
 import numpy as np
 
 from agrad.errors import NotDifferentiableError
+from agrad.graph.batched import NO_VALUES
 from agrad.graph.value import Value, is_recorded, plain
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.operands import contains_tensor, operand, unwrapped
 from agrad.tensors.conversion import read_only
 from agrad.tensors.fallback_batching import RULES
 
-# These look at shapes and dtypes alone, so no interpreter needs to see them.
-_NO_VALUES: frozenset[Any] = frozenset(
-    {
-        *(np.shape, np.ndim, np.size, np.isrealobj, np.iscomplexobj),
-        *(np.result_type, np.can_cast, np.common_type, np.einsum_path),
-        *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
-    }
-)
 _SORTING: frozenset[Any] = frozenset({np.argsort, np.argpartition, np.lexsort, np.isin})
 # Cheap passes over their arguments that these take. A function that is not listed may sort, too.
 _PASSES: dict[Any, float] = {
@@ -43,7 +36,7 @@ _FIXED_SHAPE: frozenset[Any] = _SORTING | {
 # Constant almost everywhere, or no numbers at all, so a plain result loses no gradient.
 CONSTANT: frozenset[Any] = frozenset(
     {
-        *_NO_VALUES,
+        *NO_VALUES,
         *_FIXED_SHAPE,
         *(np.allclose, np.array_equal, np.array_equiv, np.min_scalar_type),
         *(np.nonzero, np.flatnonzero, np.argwhere, np.may_share_memory, np.shares_memory),
@@ -80,7 +73,7 @@ def on_arrays(
             or f"agrad cannot differentiate `{name}`. Pass it t.detach() if you need no "
             "gradient through it, or write its backward in an ag.Function."
         )
-    if func in _NO_VALUES:
+    if func in NO_VALUES:
         return func(*unwrapped(args), **{key: unwrapped(x) for key, x in kwargs.items()})
     return _numpy_op(func, name, tuple(kwargs))(*given)
 

@@ -45,6 +45,7 @@ def batched(fun: Callable[..., Any], max_size: int = 64) -> Callable[..., Later[
             carry no graph. Transforms inside it work as usual.
         max_size: The most calls in one batch.
 
+    >>> import asyncio
     >>> slope = ag.func.batched(ag.func.grad(np.square))
     >>> async def main():
     ...     return await asyncio.gather(slope(1.0), slope(2.0))

@@ -119,8 +119,9 @@ def test_a_result_whose_shape_or_dtype_python_must_read_is_refused(row):
 
 # The ops that may loop when a row's first argument is mapped. A new op needs a rule or an entry.
 LOOPING = """
-    batch_norm convolve dirichlet.logpdf interp lstsq lstsq_cutoff memory_order pinv pinv_truncates
-    quantile quantile_ranks searchsorted solve_banded solve_sylvester spsolve sqrtm triu
+    batch_norm convolve dirichlet.logpdf interp lstsq lstsq_cutoff memory_order
+    multivariate_normal.cdf pinv pinv_truncates quantile quantile_ranks searchsorted solve_banded
+    solve_sylvester spsolve sqrtm triu
 """
 
 
