@@ -1,4 +1,5 @@
-# Build with `make docs`. It needs no network, and site/index.html opens from disk.
+# Build with `make docs`. It needs no network, and site/index.html opens from disk. To search it,
+# serve it: `python -m http.server --bind 127.0.0.1 --directory site`.
 site_name: agrad
 site_description: Autodiff for NumPy whose backward pass is awaited
 use_directory_urls: false
@@ -7,25 +8,28 @@ exclude_docs: |
   __pycache__/
 
 nav:
-  - index.md
-  - Using it:
+  - Overview: index.md
+  - Tutorial: tutorial.md
+  - Guides:
       - apps.md
-      - notebooks.md
-      - testing.md
       - training.md
       - transforms.md
       - scipy.md
+      - reentrancy.md
+      - notebooks.md
+      - testing.md
+      - debugging.md
+      - typing.md
       - distributed.md
       - pytorch.md
-  - The engine:
+  - Explanation:
       - concurrency.md
-      - reentrancy.md
-      - debugging.md
-      - performance.md
       - architecture.md
+      - performance.md
   - Reference:
       - operations.md
       - reference.md
+      - glossary.md
 
 validation:
   omitted_files: warn
@@ -46,8 +50,11 @@ markdown_extensions:
       permalink: true
       toc_depth: 3
 
+hooks: [docs/search_names.py]
+
 plugins:
-  - search
+  - search:
+      separator: '[\s\-,:=\[\]()"/]+'  # not at dots, so that `ag.grad` is one word
   - mkdocstrings:
       handlers:
         python:
@@ -61,6 +68,7 @@ plugins:
             docstring_section_style: list
             separate_signature: true
             show_bases: false
+            show_overloads: false
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -28,7 +28,7 @@ docs: $(VENV)/.docs
 stress: $(VENV)/.test
 	AGRAD_STRESS=1 $(BIN)/python -m pytest -q -n auto -o faulthandler_timeout=1800 tests/stress
 
-test-browser: $(VENV)/.test $(VENV)/.browser
+test-browser: $(VENV)/.test $(VENV)/.browser $(VENV)/.docs
 	$(BIN)/python -m pytest -q -m browser tests/browser
 
 test-lowest: $(LOWEST)/.installed

@@ -6,6 +6,7 @@ top-level await. A block marked ```py is a fragment, and is not run.
 
 import doctest
 import importlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -38,3 +39,15 @@ def test_the_examples_in_docstrings_print_what_they_say(name, tmp_path, monkeypa
     results = doctest.testmod(importlib.import_module(name), globs={"ag": ag, "np": np})
     assert results.attempted
     assert not results.failed
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    tables = (ROOT / "docs" / "operations.md").read_text(encoding="utf-8").partition("### `ag`")[2]
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", tables.partition("###")[0], re.MULTILINE))
+    listed = {
+        *re.findall(r"^::: agrad\.(\w+)$", reference, re.MULTILINE),  # a module with all its names
+        *re.findall(r"`(\w+)`", first_cells),
+        *re.findall(r"`ag\.(\w+)`", tables),
+    }
+    assert set(ag.__all__) - listed == set()

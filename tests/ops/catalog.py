@@ -62,7 +62,8 @@ def cell(text):
 
 
 def generated():
-    plain = sorted(f"`{function.__name__}`" for function in CONSTANT if function not in DISPATCH)
+    names = [f"{f.__module__}.{f.__name__}" for f in CONSTANT if f not in DISPATCH]
+    plain = [f"`{name.replace('numpy', 'np')}`" for name in sorted(names)]
     sections = [
         *(table(f"`{title}`", namespace) for title, namespace in NAMESPACES.items()),
         "### NumPy functions with plain results\n\n" + ", ".join(plain) + ".",
