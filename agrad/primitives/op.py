@@ -35,6 +35,7 @@ from agrad.primitives.operands import (
     constant,
     holds_tensor,
     operand,
+    private,
     unwrapped,
 )
 
@@ -98,6 +99,8 @@ class Op:
         """
         mode = MODE.get()
         args, nodes, inputs, any_tensor = self._read(given)
+        if mode.runner is not None and mode.enabled and any(nodes):
+            self._copy_before_giving_way(args, nodes, inputs, mode)
         # Only under an interpreter do settings, such as an index, still hold tensors.
         if mode.interpreter is not None and (any_tensor or holds_tensor(args)):
             return mode.interpreter.apply(self, args)
@@ -200,6 +203,22 @@ class Op:
         operands += settings
         arrays += settings
         return operands, nodes, arrays, any_tensor
+
+    def _copy_before_giving_way(
+        self, args: list[Any], nodes: list[Any], inputs: list[Any], mode: Mode
+    ) -> None:
+        """Copy now the plain arrays that will be saved: another task may write to them soon."""
+        if mode.interpreter is not None and mode.interpreter.tracing:
+            return  # it knows an array by its identity, and makes its own copy
+        for index, arg in enumerate(args):
+            # A checkpoint keeps every argument, to run the forward again.
+            if isinstance(arg, _MUTABLE) and (mode.interpreter or self._saves(index, nodes)):
+                args[index], inputs[index] = private(arg, inputs[index], index < self.operand_count)
+
+    def _saves(self, index: int, nodes: list[Any]) -> bool:
+        """Whether the rule of a recorded operand names the argument at this index."""
+        needs = self._needs if self.variadic else compress(self._needs, nodes)
+        return any(names and self._sources[index] in names for names in needs)
 
     def _run_forward(self, inputs: Sequence[Any]) -> Any:
         if (runner := MODE.get().runner) is not None:

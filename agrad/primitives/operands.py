@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from agrad.errors import NotDifferentiableError
 from agrad.graph.value import Value, is_recorded, plain, wrap
+from agrad.primitives.strides import copy_with_gaps, is_dense
 from agrad.primitives.subclasses import MASKED, is_masked
 
 Operand: TypeAlias = Value | ArrayLike | list[Any] | tuple[Any, ...]
@@ -110,6 +111,18 @@ def as_read(arg: Any, read: Any) -> Any:
     if isinstance(arg, list | tuple) and contains_tensor(arg):
         return type(read)(map(as_read, arg, read))
     return frozen(read)
+
+
+def private(arg: Any, read: Any, is_operand: bool) -> tuple[Any, Any]:
+    """An argument and what was `read` from it, with copies that give a forward the same bits."""
+    if isinstance(arg, np.ndarray):
+        if is_operand and is_dense(arg):  # as a tensor, which `as_read` does not copy again
+            return wrap(copy := arg.copy(order="K")), copy
+        return (copy := copy_with_gaps(arg)), copy
+    if type(arg) not in (list, tuple) or set(map(type, arg)) <= NUMBERS:
+        return arg, read
+    pairs = [private(*pair, is_operand) for pair in zip(arg, read, strict=True)]
+    return type(arg)(x for x, _ in pairs), type(arg)(x for _, x in pairs)
 
 
 def as_tensors(result: Any) -> Any:

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agrad.graph.value import concrete, wrap
+from agrad.modes import MODE
 
 FORMAT = "1"
 FORMAT_KEY, STRUCTURE_KEY, ORDER_KEY = "agrad_format", "agrad_structure", "agrad_order"
@@ -84,7 +85,8 @@ def _flattened(value: Any, trail: tuple[Any, ...], arrays: Arrays) -> Any:
         )
     while name in arrays or name == "__metadata__":  # as with {"a.b": x, "a": {"b": y}}
         name += "'"
-    arrays[name] = array
+    # Under `compute`, another task may write to a plain array while the file is being written.
+    arrays[name] = array.copy() if array is value and MODE.get().runner is not None else array
     return {"complex" if array.dtype.name == "complex128" else "tensor": name}
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import threading
 
 import numpy as np
@@ -100,3 +101,14 @@ def test_looking_up_save_and_load_imports_nothing():
         print(len(sys.modules) - before)
     """
     assert run_script(script).stdout == "0\n"
+
+
+async def test_a_file_holds_a_plain_array_as_it_was_when_the_save_began(path, monkeypatch):
+    hold, counts = Hold(), np.ones(2)
+    monkeypatch.setattr(secrets, "token_hex", lambda length: hold() or "draft")
+    saving = asyncio.create_task(ag.compute(ag.save, {"counts": counts}, path))
+    await hold.entered.wait()
+    counts[0] = 5
+    hold.release.set()
+    await saving
+    assert ag.load(path)["counts"].tolist() == [1, 1]
