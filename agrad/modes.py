@@ -106,6 +106,19 @@ class Block(Scope):
         self._pop()
 
 
+class Underneath(Block):
+    """A `Block` whose end leaves open the blocks that were entered inside it and not left."""
+
+    def __exit__(self, *exception: object) -> None:
+        still_open, mode = [], MODE.get()
+        while mode.outer is not None and mode.scope is not None and mode.scope is not self:
+            still_open.append(mode.scope)
+            mode = mode.outer
+        if self._pop() is not None:
+            for scope in reversed(still_open):
+                scope._push()
+
+
 class GradMode(Scope):
     """What `no_grad()` and `enable_grad()` return: a context manager and a decorator."""
 

@@ -18,6 +18,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import anyio
+import anyio.lowlevel
 from greenlet import getcurrent, greenlet
 
 from agrad.autograd.foreign_frames import can_suspend
@@ -31,7 +32,7 @@ from agrad.engine.instruments import Span
 from agrad.forks import fence, holds_a_lock
 from agrad.graph import costs
 from agrad.graph.kernels import Piece
-from agrad.modes import MODE, Block
+from agrad.modes import MODE, Underneath
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -145,7 +146,8 @@ class Computation(Work):
 
     async def _next_turn(self) -> None:
         """End this slice, and wait until the scheduler grants another."""
-        with anyio.CancelScope(shield=True) if self._shields else contextlib.nullcontext():
+        shielded = self._shields and _uses_anyio()
+        with anyio.CancelScope(shield=True) if shielded else contextlib.nullcontext():
             while self._error is None:
                 turn = self._turn = self._loop.create_future()
                 self._end_slice()
@@ -161,9 +163,17 @@ class Computation(Work):
                     break
         if self._error is not None:
             raise self._error
+        if not self._shields:
+            await _raise_if_cancelled()
 
     async def _between_slices(self, awaitable: Awaitable[T]) -> T:
         self._end_slice()
+        try:
+            await _raise_if_cancelled()
+        except BaseException:
+            if inspect.iscoroutine(awaitable):
+                awaitable.close()
+            raise
         return await awaitable
 
     def _end_slice(self) -> None:
@@ -280,7 +290,7 @@ class Computation(Work):
                 raise cancellation
 
     def _call_function(self) -> Any:
-        with Block(runner=self):
+        with Underneath(runner=self):
             result = self._code.function(*self._code.args, **self._kwargs)
         if inspect.iscoroutine(result):
             result.close()
@@ -317,6 +327,17 @@ class Computation(Work):
             if error is not None:
                 raise error
         return [answer for answer, _ in outcomes]
+
+
+def _uses_anyio() -> bool:
+    """If not, the task is in no cancel scope, and making one would import AnyIO's back end."""
+    return "anyio._backends._asyncio" in sys.modules
+
+
+async def _raise_if_cancelled() -> None:
+    """AnyIO cancels only a task that it finds waiting, and our waits may always end too soon."""
+    if _uses_anyio():
+        await anyio.lowlevel.checkpoint_if_cancelled()
 
 
 def _attempt(piece: Piece) -> tuple[Any, Exception | None]:

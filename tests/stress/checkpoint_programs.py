@@ -43,7 +43,7 @@ class Scaled(ag.Function):
     @staticmethod
     def backward(ctx, g, h):
         x, _, out = ctx.saved_tensors
-        return g * np.cos(x * ctx.scale) * ctx.secret + g * out, h * 2, None
+        return g * np.cos(x * ctx.scale) * ctx.secret + g * out, h * 2 + g * out, None
 
 
 class Run:

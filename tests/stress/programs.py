@@ -297,7 +297,8 @@ def check(program):
             stack.enter_context(mock.patch.object(costs, "SLICE", 2 * costs.OP))
         world, outcomes = run_together(program, program.workers[0], program.seed)
         check_against_oracle(program, world, outcomes)
-        if all(call.cancel_at is None for call in program.calls):
+        # A cancellation comes from outside, and so may land before or after a job ends.
+        if all(call.cancel_at is None is call.cancel_after for call in program.calls):
             again, _ = run_together(program, program.workers[1], program.seed + 1)
             assert again.log == world.log, "the schedule differs between runs"
             assert bits(again.weight) == bits(world.weight), "the weight differs between runs"

@@ -36,6 +36,10 @@ def test_concurrent_calls_agree_with_the_same_calls_run_one_by_one(batch):
     check_programs(batch * BATCH, BATCH)
 
 
+def test_a_compute_in_a_hook_leaves_the_order_of_nested_sums_as_it_is():
+    check_programs(1186, 1)
+
+
 def caught(match):
     with pytest.raises(AssertionError, match=match) as failure:
         check_programs(0, 1000)

@@ -363,7 +363,9 @@ def enter_ledger(work: Work, host: Visit | None = None) -> None:
     """Start work. It is nested if a hook or a `Function` of an open call is running."""
     under = host or RUNNING.get()
     if under is not None and under.call.open:
-        work.place.nest_under(under.call.place, under.name, under.position, under.count_child())
+        # A `compute` takes no number, so the calls inside it are summed as if it were not there.
+        child = under.count_child() if isinstance(work, Call) else 0
+        work.place.nest_under(under.call.place, under.name, under.position, child)
     ledger.enter(work, is_call=isinstance(work, Call))
     for instrument in work.instruments:
         instrument.opened(work)

@@ -1,0 +1,343 @@
+"""`compute` runs a plain function as part of its caller, and gives way at its ops."""
+
+import asyncio
+import contextlib
+import contextvars
+import gc
+import sys
+import threading
+import weakref
+
+import anyio
+import numpy as np
+import pytest
+import scipy.integrate
+import scipy.optimize
+import trio
+
+import agrad as ag
+from agrad import nn
+from agrad.graph import costs
+from agrad.graph.kernels import uncancelled
+from agrad.primitives.op import primitive
+from tests.support import Gate, bits, chain, hooked, leaf, network, noise, other_tasks, turns
+
+SLICEFUL = costs.SLICE // costs.OP + 1  # light ops
+
+pooled = primitive(
+    "pooled", lambda x, action: (action(), x + 0)[1], lambda g: g, cost=lambda: costs.HEAVY
+)
+
+
+def light(x):
+    return chain(x, SLICEFUL)
+
+
+def heavy(x):
+    return pooled(x, lambda: None)
+
+
+async def test_context_variables_seeds_and_grad_mode_go_in_and_come_out():
+    variable, task = contextvars.ContextVar("variable"), asyncio.current_task()
+
+    def function(x, *, suffix):
+        heavy(light(x))
+        variable.set(variable.get() + suffix)
+        nn.manual_seed(7)
+        return ag.is_grad_enabled(), asyncio.current_task()
+
+    variable.set("in")
+    with ag.no_grad():
+        assert await ag.compute(function, leaf(1.0), suffix=" and out") == (False, task)
+    drawn = nn.generator().random()
+    nn.manual_seed(7)
+    assert (variable.get(), drawn) == ("in and out", nn.generator().random())
+
+
+async def test_a_block_that_it_leaves_open_stays_open():
+    with contextlib.ExitStack() as stack:
+        await ag.compute(stack.enter_context, ag.no_grad())
+        assert not ag.is_grad_enabled()
+    assert ag.is_grad_enabled()
+
+
+async def test_each_task_keeps_its_own_mode_while_they_interleave():
+    order = []
+
+    def function(recording):
+        with ag.enable_grad() if recording else ag.no_grad():
+            for _ in range(3):
+                order.append(heavy(light(leaf(1.0))).requires_grad)
+
+    await asyncio.gather(ag.compute(function, True), ag.compute(function, False))
+    assert sorted(order) == [False] * 3 + [True] * 3
+    assert order[:3] != [True] * 3
+
+
+async def test_a_heavy_op_runs_on_a_worker_and_its_error_is_the_functions_to_catch():
+    def fail():
+        raise KeyError(threading.current_thread().name)
+
+    def function():
+        with pytest.raises(KeyError, match="agrad"):
+            pooled(leaf(1.0), fail)
+        with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+            np.log(ag.tensor(np.zeros(500_000)))
+        return heavy(leaf(2.0)).item()
+
+    assert await ag.compute(function) == 2
+    with pytest.raises(KeyError):
+        await ag.compute(pooled, leaf(1.0), fail)
+    assert not ag.open_calls()
+
+
+async def test_an_op_saves_the_values_that_it_read_although_another_task_then_writes():
+    a, b = leaf(noise(0, 400, 400)), leaf(noise(1, 400, 400))
+    (expected,) = ag.grad_sync(np.einsum("ij,jk->ik", a, b).sum(), a)
+    task = asyncio.ensure_future(ag.compute(np.einsum, "ij,jk->ik", a, b))
+    while not any("kernel" in str(call) for call in ag.open_calls()):  # noqa: ASYNC110
+        await asyncio.sleep(0)
+    with ag.no_grad():
+        b.assign(0)
+    (found,) = await ag.grad((await task).sum(), a, max_staleness=1)
+    assert bits(found) == bits(expected)
+
+
+def blocking_call(x):
+    (x * 1.0).backward_sync()
+
+
+@pytest.mark.parametrize("work", [light, heavy, blocking_call])
+@pytest.mark.parametrize("library", ["asyncio", "anyio"])
+async def test_cancelling_raises_at_an_op_and_the_function_ends_first(work, library):
+    started, log = asyncio.Event(), []
+
+    def forever():
+        try:
+            while True:
+                started.set()
+                work(leaf(1.0))
+        finally:
+            log.append((leaf(2.0) * 2).item())
+
+    if library == "asyncio":
+        task = asyncio.ensure_future(ag.compute(forever))
+        await started.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+    else:
+        async with anyio.create_task_group() as group:
+            group.start_soon(ag.compute, forever)
+            await started.wait()
+            group.cancel_scope.cancel()
+    assert (log, ag.open_calls(), other_tasks()) == ([4], [], set())
+
+
+async def test_cancelled_before_its_first_slice_the_function_never_starts():
+    calls = []
+    task = asyncio.ensure_future(ag.compute(calls.append, None))
+    await turns(0 if ag.open_calls() else 1)  # an eager task has begun already
+    task.cancel()
+    await asyncio.wait([task])
+    assert (task.cancelled(), calls, ag.open_calls()) == (True, [], [])
+
+
+async def test_a_function_that_catches_a_cancellation_can_go_on():
+    gate, w = Gate(), leaf(1.0)
+
+    def function():
+        with pytest.raises(asyncio.CancelledError):
+            (gate(w) + w).backward_sync()
+        heavy(light(w * 3)).backward_sync()
+
+    task = asyncio.ensure_future(ag.compute(function))
+    await gate.entered.wait()
+    task.cancel()
+    await task
+    assert (w.grad.item(), gate.unwound) == (3, True)
+
+
+@pytest.mark.parametrize("work", [light, heavy])
+@pytest.mark.parametrize("library", ["asyncio", "anyio"])
+async def test_an_uncancelled_block_ends_before_the_cancellation_is_raised(work, library):
+    log, loop = [], asyncio.get_running_loop()
+
+    def function(cancel):
+        with uncancelled():
+            loop.call_soon(cancel)
+            with uncancelled():
+                log.append(work(work(leaf(1.0))).item())
+            log.append(work(leaf(2.0)).item())
+        log.append(work(work(leaf(3.0))).item())
+
+    async def cancelled():
+        if library == "asyncio":
+            with pytest.raises(asyncio.CancelledError):
+                await ag.compute(function, asyncio.current_task().cancel)
+        else:
+            with anyio.CancelScope() as scope:
+                await ag.compute(function, scope.cancel)
+            assert scope.cancelled_caught
+
+    await asyncio.ensure_future(cancelled())
+    assert log == [1, 2]
+
+
+async def test_what_is_not_a_plain_function_is_refused_with_the_way_that_works():
+    async def step():
+        pass
+
+    for given in (step, step()):
+        with pytest.raises(TypeError, match=r"await function\(\)"):
+            await ag.compute(given)
+    with pytest.raises(TypeError, match="backward_sync"):
+        await ag.compute(lambda: leaf(1.0).backward())
+    with pytest.raises(TypeError, match=r"ag\.compute\(model, x\)"):
+        await ag.compute(leaf(1.0))
+    assert not ag.open_calls()
+
+
+def test_trio_is_refused_with_the_way_that_works():
+    with pytest.raises(RuntimeError, match=r"ag\.to_thread"):
+        trio.run(ag.compute, print)
+
+
+SOLVERS = {  # each finds k
+    "minimize": lambda k, f: scipy.optimize.minimize(lambda x: f((x[0] - k) ** 2), [0.0]).x[0],
+    "L-BFGS-B": lambda k, f: scipy.optimize.minimize(
+        lambda x: f((x[0] - k) ** 2), [0.0], method="L-BFGS-B"
+    ).x[0],
+    "solve_ivp": lambda k, f: scipy.integrate.solve_ivp(lambda t, y: [f(k)], [0, 1], [0]).y[0, -1],
+    "LSODA": lambda k, f: scipy.integrate.solve_ivp(
+        lambda t, y: [f(k)], [0, 1], [0], method="LSODA"
+    ).y[0, -1],
+    "odeint": lambda k, f: scipy.integrate.odeint(lambda y, t: f(k), [0.0], [0, 1])[1, 0],
+    "quad": lambda k, f: scipy.integrate.quad(lambda x: f(k), 0, 1)[0],
+    "fsolve": lambda k, f: scipy.optimize.fsolve(lambda x: f(x[0] ** 3 - k**3), [1.5])[0],
+}
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_scipys_solvers_interleave_only_where_that_is_safe(solver):
+    order = []
+
+    def solve(k):
+        def through_ops(value):
+            order.append(k)
+            return ag.grad_sync(heavy(x := leaf(1.0)) * value, x)[0].item()
+
+        return SOLVERS[solver](k, through_ops)
+
+    async def main():
+        return await asyncio.gather(ag.compute(solve, 1.0), ag.compute(solve, 2.0))
+
+    np.testing.assert_allclose(asyncio.run(main()), [1, 2], atol=1e-3)
+    assert (order != sorted(order)) == (solver in ("minimize", "L-BFGS-B", "solve_ivp"))
+
+
+def checkpointed(w):
+    return ag.grad_sync(ag.checkpoint(network, w, 1), w)[0]
+
+
+def second_order(w):
+    slope = ag.func.grad(lambda w: network(w, 1, 200))
+    return ag.func.grad(lambda w: np.sum(slope(w) ** 2))(w.detach())
+
+
+def mapped(w):
+    return ag.func.vmap(ag.func.grad(lambda w: network(w, 1, 200)))(np.stack([w, -w]).detach())
+
+
+@pytest.mark.parametrize("function", [checkpointed, second_order, mapped])
+async def test_checkpoints_and_transforms_use_the_pool_and_give_a_direct_calls_bits(function):
+    w = leaf(noise(0, 256, 256))
+    with ag.profile() as profile:
+        results = await asyncio.gather(ag.compute(function, w), ag.compute(function, w))
+    assert [bits(result) for result in results] == [bits(function(w))] * 2
+    assert any(event.pooled for event in profile.events)
+
+
+async def test_async_hooks_work_inside_it_and_it_works_inside_them():
+    w, depths = leaf(2.0), []
+
+    def inner():
+        depths.append(ag.open_calls()[-1].depth)
+        with ag.enable_grad():
+            heavy(w * w).backward_sync()
+
+    await ag.compute(lambda: hooked(w, lambda grad: ag.compute(inner)).backward_sync())
+    assert (w.grad.item(), depths) == (5, [1])
+
+
+async def test_a_task_that_it_starts_is_on_its_own():
+    async def child(x):
+        await heavy(light(x)).backward()
+        return await ag.compute(heavy, x)
+
+    w = leaf(2.0)
+    task = await ag.compute(lambda: heavy(light(w)) and asyncio.ensure_future(child(w)))
+    assert ((await task).item(), w.grad.item()) == (2, 1)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs eager tasks")
+async def test_an_eager_task_may_run_ops_and_calls_inside_its_first_step():
+    async def child(x):
+        await heavy(light(x)).backward()
+
+    def function(x):
+        task = asyncio.Task(child(x), loop=asyncio.get_running_loop(), eager_start=True)
+        return task, heavy(light(x))
+
+    task, _ = await ag.compute(function, w := leaf(2.0))
+    await task
+    assert w.grad.item() == 1
+
+
+def test_a_seed_of_shuffled_gives_another_order_and_the_same_one_each_time():
+    async def order(seed):
+        log = []
+
+        def function(name):
+            for _ in range(5):
+                log.append(name)
+                heavy(leaf(1.0) * 2)
+
+        with ag.testing.shuffled(seed):
+            await asyncio.gather(*(ag.compute(function, name) for name in "abc"))
+        return "".join(log)
+
+    orders = [asyncio.run(order(seed)) for seed in (0, 1, 2, 3, 0)]
+    assert orders[0] == orders[-1]
+    assert len(set(orders)) > 2
+
+
+async def test_it_keeps_no_argument_or_result_alive(no_collector):
+    x = leaf(1.0)
+    y = await ag.compute(heavy, x)
+    refs = [weakref.ref(x), weakref.ref(y)]
+    del x, y
+    await turns(3)
+    assert [ref() for ref in refs] == [None, None]
+
+
+@pytest.mark.parametrize("work", [light, heavy, blocking_call])
+def test_a_loop_that_is_closed_under_it_leaves_nothing_open(work):
+    loop, started, ended = asyncio.new_event_loop(), asyncio.Event(), []
+    loop.set_exception_handler(lambda loop, context: None)  # "Task was destroyed but it is pending"
+
+    def forever():
+        try:
+            while True:
+                started.set()
+                work(leaf(1.0))
+        finally:
+            ended.append(None)
+
+    task = weakref.ref(loop.create_task(ag.compute(forever)))
+    loop.run_until_complete(started.wait())
+    loop.close()
+    assert not ag.open_calls()
+    assert asyncio.run(ag.compute(heavy, leaf(1.0))).item() == 1
+    gc.collect()
+    assert (ended, task(), ag.is_grad_enabled()) == ([None], None, True)
