@@ -182,7 +182,7 @@ VMAP = [
 ]
 JACOBIANS = [
     _case("Jacobian of a PDE, 200 x 200", pde, "jacobian", ["jacrev", "jacfwd"], "jacfwd", 1.5),
-    # By rows, this one takes torch.func a hundred times as long.
+    # No jacrev here: it would go through a 5000 x 5000 matrix.
     _case("Jacobian of a curve, 5000 x 4", curve, "jacobian", ["jacfwd"], "jacfwd", 1.5),
     _case("Hessian, 200 x 200", rosenbrock, "hessian", ["hessian", "grad jacrev"], "hessian", 1.5),
 ]
