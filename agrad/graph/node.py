@@ -143,6 +143,18 @@ class Output(Node):
 
 
 _OUTPUT = Rules("output", (lambda grad, position: Bundle(position, grad),))
+# For a result of a `jit` replay that its other results use too, inside the one node.
+PARTIAL_OUTPUT = Rules("output", _OUTPUT.rules)
+
+
+def refuse_partial(node: Node) -> None:
+    """Raise unless the gradient that reaches this node is all of its tensor's."""
+    if node.op is PARTIAL_OUTPUT:
+        raise RuntimeError(
+            "this tensor is a result of a jit function that also computes other results from it. A "
+            "replay is one node, so its gradient would lack what comes through those. Split the "
+            "function at this tensor, and apply jit to each part."
+        )
 
 
 class MultiOutputNode(Node):

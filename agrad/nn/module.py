@@ -202,6 +202,10 @@ class Module(Tree):
         inside = f"\n{textwrap.indent(lines, '  ')}" if lines else ""
         return f"{type(self).__name__}({self.extra_repr()}{inside})"
 
+    def _assume_unchanged(self) -> None:
+        """For `jit`, which lies below `nn`: a function may use this module without calling it."""
+        assume_unchanged(self)
+
     def _add_hook(self, hook: ForwardHook, prepend: bool) -> ForwardHook:
         registry: Hooks = vars(self).setdefault("_hook_registry", Hooks())
         return registry.add(hook, prepend)

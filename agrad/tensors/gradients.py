@@ -15,7 +15,7 @@ from agrad.engine.drivers import awaited, blocking
 from agrad.forks import GRAPH_LOCK
 from agrad.graph.interpreter import unrepeatable
 from agrad.graph.leaf import Leaf, Version
-from agrad.graph.node import Node
+from agrad.graph.node import Node, refuse_partial
 from agrad.graph.value import Tensor, Value, as_value, wrap
 from agrad.graph.views import ReadOnly
 from agrad.primitives.operands import Operand
@@ -206,6 +206,7 @@ class Gradients(Value):
                 f"cannot {action} a tensor that does not require grad. Create it, or what it is "
                 "computed from, with requires_grad=True."
             )
+        refuse_partial(self._node)
         return self._node
 
 

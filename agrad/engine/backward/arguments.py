@@ -13,7 +13,7 @@ from agrad.engine.backward.gradients import accept
 from agrad.engine.settings import check_count
 from agrad.graph.interpreter import unrepeatable
 from agrad.graph.leaf import Leaf, Version
-from agrad.graph.node import Node
+from agrad.graph.node import Node, refuse_partial
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Tensor, Value, as_value, plain
 from agrad.modes import GradMode
@@ -97,6 +97,7 @@ def _input_nodes(tensors: list[Value]) -> list[Node]:
                 f"input {index} does not require grad. Create it with requires_grad=True, before "
                 "the forward pass."
             )
+        refuse_partial(node)
         nodes.append(node.leaf if isinstance(node, Version) else node)
     return nodes
 

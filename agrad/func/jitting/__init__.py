@@ -2,5 +2,5 @@
 
 Read `steps` for what is replayed, `recorder` and `outside` for how it is found, and `program` for a
 replay. Its gradient is in `recorded_graph`, `rule_table` and `backward`. `jit` has the cache, and
-`signatures`, `closures` and `checking` tell when a program no longer fits.
+`signatures`, `closures` (with `search`), `unseen` and `checking` tell when a program does not fit.
 """

@@ -11,7 +11,7 @@ from agrad.engine.drivers.requests import InnerCall, Kernel
 from agrad.forks import fence
 from agrad.func.jitting.recorded_graph import RecordedGraph, identity
 from agrad.func.jitting.rule_table import FoundNaN, RuleTable
-from agrad.graph.node import Bundle, Extras, MultiOutputNode, Node, Terms
+from agrad.graph.node import PARTIAL_OUTPUT, Bundle, Extras, MultiOutputNode, Node, Terms
 from agrad.modes import MODE
 
 
@@ -49,6 +49,8 @@ class Backward(Procedure):
         else:
             node = several = MultiOutputNode(self, parents, memory, cost)
             outputs = [several.output(index, root) for index, root in enumerate(roots)]
+            for index in self.graph.inner_roots:
+                outputs[index].op = PARTIAL_OUTPUT
         node.extras = Extras()  # which keeps it out of the engine's tight loop
         for instrument in MODE.get().instruments:
             instrument.recorded(node)

@@ -11,19 +11,21 @@ from agrad.errors import JitWarning, user_line
 from agrad.forks import GRAPH_LOCK
 from agrad.func import trees
 from agrad.func.jitting.checking import first_difference
-from agrad.func.jitting.closures import Reachable
+from agrad.func.jitting.closures import Closure
 from agrad.func.jitting.program import Program
 from agrad.func.jitting.recorded_graph import Unreplayable
 from agrad.func.jitting.recorder import Recorder
 from agrad.func.jitting.results import Results, as_result, opaque_item
-from agrad.func.jitting.signatures import Arguments, is_input, refuse_unhashable
-from agrad.func.jitting.steps import Line
+from agrad.func.jitting.signatures import Arguments, refuse_unhashable
+from agrad.func.jitting.steps import Line, Refusal
+from agrad.func.jitting.unseen import Unseen
 from agrad.func.wrappers import check_function, is_async, transformed
 from agrad.graph.interpreter import interpreting
+from agrad.graph.leaf import Version
 from agrad.graph.scalars import of_same_kind
 from agrad.graph.value import Value, wrap
 from agrad.graph.views import held_array
-from agrad.modes import MODE
+from agrad.modes import MODE, GradMode
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -62,8 +64,8 @@ class _Jitted:
         self._name = f"jit({getattr(fun, '__name__', type(fun).__name__)})"
         self._programs: dict[Any, list[Program]] = {}  # by signature
         self._ages: list[tuple[Any, Program]] = []  # oldest first
-        self._unconfirmed: Program | None = None
-        self._refused = self._overflowed = False
+        self._doubted: set[Any] = set()  # the signatures whose last recording was not trusted
+        self._refused = self._overflowed = self._has_run = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = MODE.get()
@@ -90,52 +92,63 @@ class _Jitted:
         self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Any, Program | None]:
         """Run the function for real. Returns its result, and its program if it has one."""
-        reachable, recorder = Reachable([self._fun, *arguments.others]), Recorder()
+        closure, recorder = Closure([self._fun, *arguments.others]), Recorder()
+        unseen, outside = Unseen(closure.search), recorder.outside
+        doubted = arguments.signature in self._doubted or len(self._doubted) > _MOST_PROGRAMS
         # Tensors of its own: the function may also close over the ones that it is given today.
         given = [of_same_kind(wrap(x._array, x._node), x) for x in arguments.tensors]
         for tensor in given:
             recorder.argument(tensor)
         try:
-            returned = self._run(recorder, given, args, kwargs)
+            with interpreting(recorder):
+                for module in closure.modules:  # it may use one without calling it
+                    module._assume_unchanged()
+            returned = self._run(recorder, arguments.originals, given, (args, kwargs))
             if (item := opaque_item(returned)) is not None:
                 what = (
                     f"returns a {type(item).__name__}, where only dicts, lists and tuples will do"
                 )
-                recorder.refusal = recorder.refusal or (what, user_line())
+                recorder.refusal = recorder.refusal or (what, None)
             if recorder.refusal is not None:
-                self._refuse(*recorder.refusal)
+                self._refuse(recorder.refusal)
                 return _with_tensors(returned), None
             results = Results(returned, recorder)
             del returned
+            refusal = outside.settle() or unseen.refusal(recorder.codes)
+            # Once, this may have been to fill a cache, or another task's doing. Twice, it is not.
+            doubt = closure.changes(outside, recorder.follows) or outside.changed_kind()
         finally:
             recorder.stop()
-        codes = [*filter(None, [getattr(self._fun, "__code__", None)]), *recorder.codes]
-        refusal = recorder.outside.settle() or reachable.changes(codes, recorder.outside.tensors())
+        refusal = refusal or (doubt if doubted else None)
+        # A function that updates a buffer often starts it in another way, in its first call.
+        is_start = not self._has_run and any(x.written is not None for x in outside.inputs)
+        self._has_run = True
+        (self._doubted.add if doubt else self._doubted.discard)(arguments.signature)
         program = None
-        if refusal is None:
+        if not (refusal or doubt or is_start):
             try:
-                program = Program(self._name, recorder, results, reachable)
-            except Unreplayable:
-                refusal = "uses a tensor that was computed where jit could not see it", None
+                program = Program(self._name, recorder, results, closure)
+            except Unreplayable as error:
+                refusal = str(error), None
         result = results.first()
         if refusal is not None:
-            self._refuse(*refusal)
+            self._refuse(refusal)
         return result, program
 
     def _run(
-        self, recorder: Recorder, given: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, recorder: Recorder, originals: dict[int, Any], given: list[Any], call: tuple[Any, Any]
     ) -> Any:
-        originals = [item for _, item in trees.items((args, kwargs)) if is_input(item)]
-        arrays, remaining = [x._array for x in given], iter(given)
-        args, kwargs = trees.mapped(lambda x: next(remaining) if is_input(x) else x, (args, kwargs))
+        arrays, stand_ins = [x._array for x in given], dict(zip(originals, given, strict=True))
+        args, kwargs = trees.mapped(lambda x: stand_ins.get(id(x), x), call)
         before = [id(item) for _, item in trees.items((args, kwargs))]
         try:
             with interpreting(recorder):
                 returned = self._fun(*args, **kwargs)
         finally:
-            for original, tensor, array in zip(originals, given, arrays, strict=True):
+            for original, tensor, array in zip(originals.values(), given, arrays, strict=True):
                 if held_array(tensor) is not array:  # the function wrote to it
-                    original[...] = tensor
+                    with GradMode(MODE.get().enabled and type(tensor._node) is not Version):
+                        original[...] = tensor
         if inspect.isawaitable(returned):
             raise TypeError(f"{self._name} returned an awaitable, which a replay cannot repeat.")
         if before != [id(item) for _, item in trees.items((args, kwargs))]:
@@ -146,8 +159,6 @@ class _Jitted:
         return returned
 
     def _keep(self, signature: Any, program: Program) -> None:
-        if program.written and not self._writes_the_same_tensors(program):
-            return
         with GRAPH_LOCK:
             self._programs[signature] = [program, *self._programs.get(signature, ())]
             self._ages.append((signature, program))
@@ -167,15 +178,6 @@ class _Jitted:
                 None,
             )
 
-    def _writes_the_same_tensors(self, program: Program) -> bool:
-        """One run cannot tell a buffer from a new tensor that the function filled and stored."""
-        earlier, self._unconfirmed = self._unconfirmed, program
-        if earlier is None:
-            return False
-        if {id(x) for x in earlier.written}.isdisjoint(map(id, program.written)):
-            self._refuse("fills a new tensor in each call and stores it", None)
-        return {*map(id, program.written)} <= {*map(id, earlier.written)}
-
     def _check(
         self, program: Program, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
@@ -191,13 +193,14 @@ class _Jitted:
                 instrument.replay_differs(text, line or user_line())
         return result
 
-    def _refuse(self, what: str, line: Line | None) -> None:
+    def _refuse(self, refusal: Refusal) -> None:
+        what, line = refusal
         if not self._refused:
-            self._refused, self._programs, self._ages = True, {}, []
+            self._refused, self._programs, self._ages, self._doubted = True, {}, [], set()
             self._warn(
                 f"{self._name} {what}, which a replay would not repeat, so it runs unrecorded from "
-                "now on. Choose between values with np.where, pass random draws as arguments, or "
-                "move this line out of the function.",
+                "now on. Choose between values with np.where, pass random draws as arguments, "
+                "return what is to be kept, or move this line out of the function.",
                 line,
             )
 

@@ -11,11 +11,20 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-from agrad.func.jitting.steps import Builder, Line, Slot, Step
+from agrad.func.jitting.steps import Builder, Line, Refusal, Slot, Step
 from agrad.graph.leaf import Version
 from agrad.graph.node import Node
 from agrad.graph.value import Value, wrap
 from agrad.modes import no_grad
+
+COMPUTED_UNSEEN = "uses a tensor that was computed where jit could not see it"
+_CHANGES_ARGUMENT = "changes an argument in place"
+
+
+def describe(tensor: Value) -> tuple[Any, ...]:
+    """All about a tensor that decides which ops run on it. Strides decide what is a view."""
+    array, node = tensor._array, tensor._node
+    return array.shape, array.strides, array.dtype, node and type(node) is Version
 
 
 @dataclass(eq=False)
@@ -24,6 +33,7 @@ class Input:
 
     Attributes:
         slot: Where a replay puts its array, before the first step.
+        description: As it was when the function first used it.
         nodes: Those that it had during the run. Another task may update a parameter meanwhile.
         holder: For one that is read or written midway, the slot of the tensor itself.
         written: The slot of the value that the function last gave it.
@@ -32,6 +42,7 @@ class Input:
     tensor: weakref.ref[Value]
     slot: Slot
     array: Any
+    description: tuple[Any, ...]
     line: Line | None
     is_argument: bool = False
     nodes: list[Node] = field(default_factory=list)
@@ -43,10 +54,18 @@ class Input:
 
 
 class Outside:
+    """All such tensors of one recording.
+
+    Attributes:
+        inputs: The arguments first, in their order.
+        held: The tensors that side effects change. Their steps hold these very ones.
+    """
+
     def __init__(self, builder: Builder) -> None:
         self.inputs: list[Input] = []
         self._builder = builder
         self._by_id: dict[int, Input] = {}
+        self.held: list[Value] = []
         self._after_effect = False
 
     def argument(self, tensor: Value) -> Slot:
@@ -57,8 +76,22 @@ class Outside:
     def knows(self, tensor: Value) -> bool:
         return self._find(tensor) is not None
 
-    def tensors(self) -> list[Value]:
-        return [tensor for found in self.inputs if (tensor := found.tensor()) is not None]
+    def closed_over(self) -> list[tuple[Value, Input]]:
+        pairs = [(found.tensor(), found) for found in self.inputs if not found.is_argument]
+        return [(tensor, found) for tensor, found in pairs if tensor is not None]
+
+    def written(self) -> list[Value]:
+        return [x for x, found in self.closed_over() if found.written is not None] + self.held
+
+    def changed_kind(self) -> Refusal | None:
+        """Says so if the steps were recorded for another kind of tensor than one is by now."""
+        for tensor, found in self.closed_over():
+            if describe(tensor) != found.description:
+                return (
+                    "changes `requires_grad` or the dtype of a tensor that it uses",
+                    found.line,
+                )
+        return None
 
     def original_of(self, tensor: Value) -> weakref.ref[Value] | None:
         """A weak reference to the tensor, if the function did not compute it."""
@@ -70,8 +103,12 @@ class Outside:
         found = self._find(tensor)
         return found is not None and not (found.is_argument or found.nodes or found.got_a_graph)
 
-    def note_effect(self) -> None:
+    def side_effect(self, tensors: list[Value]) -> str | None:
+        """Note an effect that changes these. Returns why a replay could not, if it cannot."""
         self._after_effect = True
+        self.held += tensors
+        is_argument = any(found.is_argument for found in filter(None, map(self._find, tensors)))
+        return _CHANGES_ARGUMENT if is_argument else None
 
     def read(self, tensor: Value, line: Line) -> Slot:
         found, node = self._find(tensor) or self._add(tensor, line), tensor._node
@@ -87,7 +124,7 @@ class Outside:
         """Note that the tensor now has this value. Returns why a replay could not, if it cannot."""
         found = self._by_id[id(tensor)]
         if found.is_argument:
-            return "changes an argument in place"
+            return _CHANGES_ARGUMENT
         if found.nodes:
             return "changes a tensor that requires grad, and that it did not compute"
         if tensor._node is not None:
@@ -97,7 +134,7 @@ class Outside:
             found.accesses[slot] = found.written = value
         return None
 
-    def settle(self) -> tuple[str, Line | None] | None:
+    def settle(self) -> Refusal | None:
         """Once the function's own tensors have died: finish the steps. Returns any refusal."""
         replaced: dict[int, Slot] = {}
         for found in self.inputs:
@@ -105,7 +142,7 @@ class Outside:
                 continue
             if found.tensor() is None:
                 if found.nodes and type(found.nodes[0]) is not Version:
-                    return "uses a tensor that was computed where jit could not see it", found.line
+                    return COMPUTED_UNSEEN, found.line
                 self._builder.initial[found.slot] = found.array
                 replaced |= found.accesses
             elif found.got_a_graph:
@@ -128,7 +165,8 @@ class Outside:
         return found if found is not None and found.tensor() is tensor else None
 
     def _add(self, tensor: Value, line: Line | None) -> Input:
-        found = Input(weakref.ref(tensor), self._builder.new_slot(), tensor._array, line)
+        slot = self._builder.new_slot()
+        found = Input(weakref.ref(tensor), slot, tensor._array, describe(tensor), line)
         if tensor._node is not None:
             found.nodes.append(tensor._node)
         self._by_id[id(tensor)] = found

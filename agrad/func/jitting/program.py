@@ -7,37 +7,31 @@ from typing import Any
 
 from agrad.forks import fence
 from agrad.func.jitting.backward import Backward
-from agrad.func.jitting.closures import Reachable
+from agrad.func.jitting.closures import Closure
+from agrad.func.jitting.outside import describe
 from agrad.func.jitting.recorded_graph import RecordedGraph
 from agrad.func.jitting.recorder import Recorder
 from agrad.func.jitting.results import Results
 from agrad.func.jitting.steps import Segment, segments
-from agrad.graph.leaf import Version
 from agrad.graph.node import Node
 from agrad.graph.value import Value
 from agrad.modes import MODE
 
 
-def describe(tensor: Value) -> tuple[Any, ...]:
-    """All about a tensor that decides which ops run on it. Strides decide what is a view."""
-    array, node = tensor._array, tensor._node
-    return array.shape, array.strides, array.dtype, node and type(node) is Version
-
-
 class Program:
-    def __init__(
-        self, name: str, recorder: Recorder, results: Results, reachable: Reachable
-    ) -> None:
+    def __init__(self, name: str, recorder: Recorder, results: Results, closure: Closure) -> None:
         self._name = name
         self.steps, self.initial = recorder.builder.steps, recorder.builder.initial
         self.results = results
         inputs = recorder.outside.inputs
         self._slots = [int(found.slot) for found in inputs]
         self._holders = [(i, x.holder) for i, x in enumerate(inputs) if x.holder is not None]
-        closed_over: list[Any] = [found.tensor() for found in inputs if not found.is_argument]
-        self._closed_over = [(reachable.finder(tensor), describe(tensor)) for tensor in closed_over]
-        self.written = [found.tensor() for found in inputs if found.written is not None]
-        self._assumptions = [*recorder.assumptions, *reachable.assumptions()]
+        closed_over = recorder.outside.closed_over()
+        self._closed_over = [(closure.finder(x), found.description) for x, found in closed_over]
+        self._assumptions = [
+            *recorder.assumptions,
+            *closure.assumptions([x for x, _ in closed_over], recorder.outside.held),
+        ]
 
         # Inputs that had one node are one input of the backward program, so they must still.
         first_with: dict[Node, int] = {}
@@ -50,7 +44,7 @@ class Program:
             for node in found.nodes
             if first_with[node] != index
         }
-        graph = RecordedGraph(recorder, first_with, results.nodes())
+        graph = RecordedGraph(recorder, first_with, results.nodes)
         self._backward = Backward(name, graph, len(self.initial))
         self._segments: list[Segment] | None = None  # made when first needed: it may never be
 

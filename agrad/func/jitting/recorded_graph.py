@@ -21,6 +21,7 @@ import numpy as np
 
 from agrad.engine.backward.plan import Plan
 from agrad.engine.backward.visit import Procedure
+from agrad.func.jitting.outside import COMPUTED_UNSEEN
 from agrad.func.jitting.recorder import Recorder, shape_only
 from agrad.func.jitting.steps import Line, filled, slots_in
 from agrad.graph import costs
@@ -35,7 +36,7 @@ _FEW, _TOO_MANY = costs.HEAVY / costs.ELEMENT, 2**23
 
 
 class Unreplayable(Exception):
-    """The graph has a node that the recorder did not see being made."""
+    """The graph is not one that a replay can stand for. The argument says what the function did."""
 
 
 class Edge(NamedTuple):
@@ -69,6 +70,8 @@ class RecordedGraph:
         self._input_of: dict[Node, int] = {}  # by stub
         self._computed: set[Node] = set()  # the stubs of inputs that are no leaves
         copies = self._copy_graph(recorder, inputs, [*filter(None, outputs)])
+        if any(type(output) is Version and output not in inputs for output in outputs):
+            raise Unreplayable("returns a new leaf that requires grad")
         ends = [output and copies[output] for output in outputs]
         self.roots = [x for x in dict.fromkeys(filter(None, ends)) if x not in self._input_of]
         places = {root: index for index, root in enumerate(self.roots)}
@@ -78,6 +81,12 @@ class RecordedGraph:
     @functools.cached_property
     def saved_slots(self) -> set[int]:
         return {slot for node in self.lines for slot in slots_in(node.saved)}
+
+    @functools.cached_property
+    def inner_roots(self) -> list[int]:
+        """The places of the roots from which other roots are computed."""
+        used = {parent for node in self.lines for parent in node.parents}
+        return [index for index, root in enumerate(self.roots) if root in used]
 
     @functools.cached_property
     def cost(self) -> float:
@@ -163,7 +172,7 @@ class RecordedGraph:
 
     def _copy(self, node: Node, parents: list[Node | None], recorder: Recorder) -> Node | None:
         if isinstance(node.op, Procedure | Layout) and node not in recorder.saved:
-            raise Unreplayable
+            raise Unreplayable(COMPUTED_UNSEEN)
         if not any(parents):  # such as a leaf that the function made for a gradient of its own
             return None
         kept = tuple(new or shape_only(old) for new, old in zip(parents, node.parents, strict=True))

@@ -20,7 +20,8 @@ from agrad.engine.backward.flow import run_rules
 from agrad.errors import user_frame
 from agrad.func.jitting.outside import Outside
 from agrad.func.jitting.rule_steps import add_rule
-from agrad.func.jitting.steps import Builder, ErrorState, Line, Slot
+from agrad.func.jitting.search import Search
+from agrad.func.jitting.steps import Assumption, Builder, ErrorState, Line, Refusal, Slot
 from agrad.graph.batched import Batched
 from agrad.graph.interpreter import Interpreter, RunRules, interpreting
 from agrad.graph.kernels import run_kernel
@@ -31,7 +32,7 @@ from agrad.modes import MODE
 from agrad.primitives.constant_op import ConstantOp, as_followed
 from agrad.primitives.layout import Layout
 from agrad.primitives.op import Op
-from agrad.primitives.operands import frozen, unwrapped
+from agrad.primitives.operands import frozen, holds_tensor, unwrapped
 from agrad.primitives.strides import copy_with_gaps
 
 # These take a Python number as they take a 0-d array of the other operand's dtype, only slower.
@@ -53,11 +54,11 @@ class Recorder(Interpreter):
         super().__init__(None)
         self.builder = Builder()
         self.outside = Outside(self.builder)
-        self.refusal: tuple[str, Line] | None = None
+        self.refusal: Refusal | None = None
         self.saved: dict[Node, Any] = {}
         self.lines: dict[Node, Line] = {}
         self.codes: dict[CodeType, None] = {}  # of the user's functions that ran ops
-        self.assumptions: list[tuple[Callable[[], object], object]] = []
+        self.assumptions: list[Assumption] = []
         self._slots: dict[int, tuple[weakref.ref[Any], Slot]] = {}  # by the id of an array
         self._constants: dict[int, tuple[Any, Any]] = {}  # by the id of a plain array: it, a copy
         self._errors = np.geterr()
@@ -100,6 +101,7 @@ class Recorder(Interpreter):
         if not self._recording:  # another task of the function's has been refused meanwhile
             return op.finish(args, nodes, inputs, out, stash)
 
+        out = self._distinct(out)
         builder, line, errors = self.builder, self._line(), self._error_state()
         slots = [builder.slot_of(self._template(x), errors) for x in args]
         quick = self._quick_number(op, args, out)
@@ -170,10 +172,11 @@ class Recorder(Interpreter):
     def side_effect(self, function: Callable[..., None], values: Sequence[Any]) -> None:
         if self._recording:
             slots = [self.builder.slot_of(self._template(self._own(x, True))) for x in values]
-            self.outside.note_effect()
             self.builder.add(
                 function, *slots, name="a side effect", line=self._line(), in_task=True
             )
+            if refusal := self.outside.side_effect(Search([function]).instances(Value)):
+                self.unrepeatable(refusal)
         with interpreting(None):
             function(*unwrapped(list(values)))
 
@@ -191,8 +194,15 @@ class Recorder(Interpreter):
         return frame.f_code.co_filename, frame.f_lineno
 
     def _error_state(self) -> ErrorState | None:
-        errors: Any = np.geterr()
-        return None if errors == self._errors else errors
+        """What the function itself has set. The rest is up to each caller."""
+        errors = np.geterr()
+        return None if errors == self._errors else dict(errors.items() - self._errors.items())
+
+    def _distinct(self, out: Any) -> Any:
+        """An op may give back its argument for today's values, and not for tomorrow's."""
+        if type(out) is tuple:
+            return tuple(map(self._distinct, out))
+        return out.view() if self.follows(out) else out
 
     def _follow(self, array: Any, slot: Slot) -> Any:
         self._slots[id(array)] = (weakref.ref(array), slot)
@@ -204,7 +214,7 @@ class Recorder(Interpreter):
         if isinstance(out, tuple):
             for index, item in enumerate(out):
                 self._follow_result(item, self._item(slot, index, errors), errors, convert)
-        elif not self.follows(out):  # else the op gave back its argument, as it always will
+        else:
             if convert or not out.ndim:  # NumPy gives scalars, whose arithmetic is not an array's
                 slot = self.builder.add(np.asarray, slot, errors=errors)
             self._follow(out, slot)
@@ -217,8 +227,9 @@ class Recorder(Interpreter):
         if isinstance(x, Value):
             node = x._node  # the node before the array: see Note [Writes]
             return wrap(self.array_of(x), node)
-        if type(x) in (tuple, list):
-            return type(x)([self._own(item, is_operand) for item in x])
+        if type(x) in (tuple, list) or holds_tensor(x):  # a named tuple too
+            items = [self._own(item, is_operand) for item in x]
+            return items if isinstance(x, list) else tuple(items)
         if type(x) is np.ndarray and is_operand:
             return wrap(self._constant(x))  # so that a node saves this copy, and makes no other
         return frozen(x)

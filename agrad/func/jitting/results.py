@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +17,8 @@ from agrad.graph.views import ReadOnly, path_to
 
 _IMMUTABLE = (bool, int, float, complex, str, bytes, np.dtype, type, slice, range)
 _VIEW = ReadOnly(
-    "this result of a jit function is, or is a view of, a tensor from outside it, which a write "
-    "would not reach. Write to that tensor, or to a .copy() of the result."
+    "this result of a jit function is a tensor from outside it, or a view of one or of another "
+    "result, which a write would not reach. Write to that tensor, or to a .copy() of the result."
 )
 
 
@@ -40,27 +41,31 @@ class Results:
     """It holds none of the function's tensors, so that those can die."""
 
     def __init__(self, returned: Any, recorder: Recorder) -> None:
-        self.slots: list[int] = []
-        self.constants: list[Any] = []
-        self._arrays: list[Any] = []
-        self._nodes: list[Node | None] = []
-        self._scalars: list[bool] = []
-        self._roots: list[Any] = []
-        self._recorder: Recorder | None = recorder
-        self._tree = trees.mapped(self._note, returned)
-        self._recorder = None
-        self._is_flat = type(returned) in (list, tuple) and all(
-            type(x) is _Place for x in self._tree
-        )
-
-    def nodes(self) -> list[Node | None]:
-        return self._nodes
+        returned = trees.mapped(as_result, returned)
+        items = [item for _, item in trees.items(returned)]
+        tensors = {id(x): x for x in items if isinstance(x, Value)}  # one returned twice is one
+        places = {key: _Place(index) for index, key in enumerate(tensors)}
+        self.constants = [x for x in items if not isinstance(x, Value)]
+        self.nodes = [x._node for x in tensors.values()]
+        self._arrays = [x._array for x in tensors.values()]
+        self.slots = [int(recorder.slot_of(x)) for x in tensors.values()]
+        self._scalars = [is_scalar(x) for x in tensors.values()]
+        self._tree = trees.mapped(lambda x: places.get(id(x), x), returned)
+        self._is_flat = type(returned) in (list, tuple) and [*map(id, returned)] == [*tensors]
+        roots = [_root(x) for x in tensors.values()]
+        shown = Counter(map(id, roots))
+        self._shared = [
+            root is not x and shown[id(root)] > 1
+            for x, root in zip(tensors.values(), roots, strict=True)
+        ]
+        self._originals = [recorder.outside.original_of(root) for root in roots]
 
     def first(self) -> Any:
         """The results of the run that was recorded, with its true graph. Then forget those."""
-        self._shared = [root is not None and root() is not None for root in self._roots]
-        result = self.build(self._arrays, self._nodes)
-        self._arrays, self._nodes, self._roots = [], [], []
+        for index, original in enumerate(self._originals):
+            self._shared[index] |= original is not None and original() is not None
+        result = self.build(self._arrays, self.nodes)
+        self._arrays, self.nodes, self._originals = [], [], []
         return result
 
     def build(self, arrays: Sequence[Any], nodes: Sequence[Node | None]) -> Any:
@@ -78,19 +83,10 @@ class Results:
             return tensor
         return _VIEW.guard(tensor) if shared else as_buffer(tensor)
 
-    def _note(self, item: Any) -> Any:
-        recorder, item = self._recorder, as_result(item)
-        assert recorder is not None
-        if not isinstance(item, Value):
-            self.constants.append(item)
-            return item
-        self._nodes.append(item._node)
-        self._arrays.append(item._array)
-        self._scalars.append(is_scalar(item))
-        self.slots.append(int(recorder.slot_of(item)))
-        path = path_to(item)
-        self._roots.append(recorder.outside.original_of(path[0].base if path else item))
-        return _Place(len(self.slots) - 1)
+
+def _root(tensor: Value) -> Value:
+    path = path_to(tensor)
+    return path[0].base if path else tensor
 
 
 def opaque_item(returned: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from agrad.func import trees
-from agrad.func.jitting.program import describe
+from agrad.func.jitting.outside import describe
 from agrad.graph.scalars import as_buffer, is_scalar
 from agrad.graph.value import Value, wrap
 from agrad.primitives.strides import copy_with_gaps
@@ -27,32 +27,40 @@ class Arguments:
 
     Attributes:
         signature: Equal for calls that run the same ops.
-        tensors: For each array or tensor among the arguments, in order.
+        originals: By id, each array or tensor among the arguments, in order. One that is passed
+            twice counts once, and has its place here in the signature: the function can tell.
+        tensors: One for each of those.
         others: The arguments that are compared instead.
     """
 
-    __slots__ = ("others", "signature", "tensors")
+    __slots__ = ("originals", "others", "signature", "tensors")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], grad_mode: bool) -> None:
+        self.originals: dict[int, Any] = {}
         self.tensors: list[Value] = []
         self.others: list[Any] = []
         self.signature = (grad_mode, self._key(args), self._key(kwargs) if kwargs else None)
 
     def _key(self, item: Any) -> Any:
-        if isinstance(item, Value):
-            self.tensors.append(item)
-            description = describe(item)
-            return description if description[0] else (description, is_scalar(item))
-        if isinstance(item, _SEQUENCES):
-            return type(item), *map(self._key, item)
-        if isinstance(item, dict):
-            return type(item), *[(key, self._key(x)) for key, x in item.items()]
-        if is_input(item):
-            # A copy, since its owner may write to it before backward reads it.
-            tensor = (
-                as_buffer(wrap(copy_with_gaps(item))) if type(item) is np.ndarray else wrap(item)
-            )
-            return self._key(tensor)
+        if not isinstance(item, Value):
+            if isinstance(item, _SEQUENCES):
+                return type(item), *map(self._key, item)
+            if isinstance(item, dict):
+                return type(item), *[(key, self._key(x)) for key, x in item.items()]
+            if not is_input(item):
+                return self._compared(item)
+        if id(item) in self.originals:
+            return [*self.originals].index(id(item))
+        self.originals[id(item)] = item
+        if type(item) is np.ndarray:  # a copy, since it may be written before backward reads it
+            item = as_buffer(wrap(copy_with_gaps(item)))
+        elif not isinstance(item, Value):
+            item = wrap(item)
+        self.tensors.append(item)
+        description = describe(item)
+        return description if description[0] else (description, is_scalar(item))
+
+    def _compared(self, item: Any) -> Any:
         self.others.append(item)
         if isinstance(item, float | complex):
             return type(item), repr(item)  # -0.0 is not 0.0, and NaN is NaN

@@ -19,6 +19,8 @@ from agrad.graph import costs
 from agrad.graph.node import Node
 
 Line = tuple[str, int]  # of the user's: a file and a line number
+Refusal = tuple[str, Line | None]  # what a function does that a replay would not, and where
+Assumption = tuple[Callable[[], object], object]  # a reader of Python state, and what it must give
 ErrorState = dict[str, Any]  # arguments for np.errstate
 
 _STEP = 1_000  # nanoseconds for one step on tiny arrays

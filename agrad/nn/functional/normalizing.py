@@ -183,9 +183,12 @@ def counted_batch_norm(
         return _apply(standardizing.batch_norm, arrays, grouping, dtype)
     out, mean, variance = standardizing.batch_norm(*arrays, grouping)
 
+    # A snapshot's statistics never change: the update goes to those that it was taken from.
+    running, count = [original(running_mean), original(running_var)], original(count)
+
     def track(mean: Array, variance: Array) -> None:
         unbiased = plain(variance) * (samples / (samples - 1))
-        _move([running_mean, running_var], [plain(mean), unbiased], count, momentum)
+        _move(running, [plain(mean), unbiased], count, momentum)
 
     if tracking:
         side_effect(track, plain(mean), plain(variance))
@@ -217,7 +220,6 @@ def _move(
     running: list[Any], targets: list[Any], count: Tensor | None, momentum: float | None
 ) -> None:
     """Read and write in one step, so that no other update gets in between."""
-    running, count = list(map(original, running)), original(count)  # a snapshot's never change
     with no_grad(), GRAPH_LOCK:
         batches = 1 if count is None else plain(count) + 1
         share = 1 / int(batches) if momentum is None else momentum

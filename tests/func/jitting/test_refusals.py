@@ -11,8 +11,8 @@ import pytest
 
 import agrad as ag
 from agrad import nn
-from agrad.func import jit
-from tests.support import leaf, square_with
+from agrad.func import functional_call, jit
+from tests.support import bits, leaf, noise, square_with
 
 W, RNG = leaf(2.0), np.random.default_rng(0)
 SQUARE = square_with(lambda g, x: 2 * g * x)
@@ -94,8 +94,124 @@ def test_a_stored_buffer_of_the_functions_own_is_not_taken_for_state():
         return out * 1
 
     fast = jit(fill)
-    with pytest.warns(ag.JitWarning, match="stores it"):
+    with pytest.warns(ag.JitWarning, match="stores a tensor in `value`"):
         assert [fast(np.ones(1)).item() for _ in range(4)] == [1] * 4
+
+
+def test_a_loss_that_a_module_keeps_in_an_attribute_has_its_gradient():
+    class Penalised(nn.Module):
+        def forward(self, x):
+            self.penalty = np.sum(x * x)
+            return x * 2
+
+    model = Penalised()
+    fast = jit(model)
+    with pytest.warns(ag.JitWarning, match="`penalty`") as caught:
+        for value in (1.0, 2.0, 3.0):
+            fast(x := leaf(value))
+            assert ag.grad_sync(model.penalty, x)[0].item() == 2 * value
+    assert caught[0].lineno == Penalised.forward.__code__.co_firstlineno + 1
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        (lambda s, x: s.append(s[-1] + x.detach()), [1, 2, 3, 4, 5, 6]),
+        (lambda s, x: s.append(x * 7), [1, 2, 7, 7, 7, 7]),
+        (lambda s, x: (s[0].__iadd__(x), s.reverse())[1], [3, 4]),
+    ],
+)
+def test_tensors_that_are_put_into_a_list_or_moved_there_are_not_frozen(step, expected):
+    states = [ag.tensor(1.0), ag.tensor(2.0)]
+    fast = jit(lambda x: step(states, x))
+    with pytest.warns(ag.JitWarning, match="`states`"):
+        for _ in range(4):
+            fast(ag.tensor(1.0))
+    assert [x.item() for x in states] == expected
+
+
+def test_running_statistics_among_the_arguments_are_updated():
+    def means(wrap):
+        norm, buffers = nn.BatchNorm1d(3), {"running_mean": ag.zeros(3, np.float32)}
+        call = wrap(lambda buffers, x: functional_call(norm, buffers, (x,)))
+        for seed in range(4):
+            call(buffers, noise(seed, 4, 3))
+        return bits(buffers["running_mean"])
+
+    with pytest.warns(ag.JitWarning, match="changes an argument"):
+        assert means(jit) == means(lambda function: function)
+
+
+def test_running_statistics_that_it_makes_itself_start_afresh():
+    def mean(x):
+        running = ag.zeros(1)
+        nn.functional.batch_norm(x, running, ag.ones(1), training=True, momentum=0.5)
+        return running
+
+    fast = jit(mean)
+    with pytest.warns(ag.JitWarning, match="updates a tensor"):
+        assert [fast(np.full((2, 1), 2.0)).item() for _ in range(4)] == [1] * 4
+
+
+def test_a_step_on_a_leaf_among_the_arguments_reaches_it_once():
+    def step(w, same):
+        with ag.no_grad():
+            w -= 1
+            same *= 2
+
+    fast, w = jit(step), leaf(5.0)
+    with pytest.warns(ag.JitWarning, match="changes an argument"):
+        fast(w, w), fast(w, w)
+    assert (w.item(), w.is_leaf) == (14, True)
+
+
+def test_a_generator_without_a_seed_is_not_frozen():
+    def noisy(x):
+        return x + np.random.default_rng().random()
+
+    fast = jit(noisy)
+    with pytest.warns(ag.JitWarning, match="without a seed") as caught:
+        assert len({fast(np.zeros(1)).item() for _ in range(3)}) == 3
+    assert caught[0].lineno == noisy.__code__.co_firstlineno + 1
+
+
+def test_work_on_another_thread_is_not_frozen_when_nothing_requires_grad():
+    with ThreadPoolExecutor(1) as pool:
+        for function in (
+            lambda x: on_a_thread(np.negative, x) * 2,
+            lambda x: pool.submit(np.negative, x).result() * 2,
+        ):
+            fast = jit(function)
+            with pytest.warns(ag.JitWarning, match="another thread"):
+                assert [fast(np.array(x)).item() for x in (1.0, 2.0)] == [-2, -4]
+
+
+def test_a_new_leaf_among_the_results_requires_grad():
+    fast = jit(lambda: leaf(1.0))
+    with pytest.warns(ag.JitWarning, match="new leaf"):
+        assert fast().requires_grad and fast().requires_grad
+
+
+@pytest.mark.parametrize(
+    "observe",
+    [
+        lambda y, h: ag.grad_sync(y + h, h),
+        lambda y, h: h.retain_grad(),
+        lambda y, h: h.register_hook(id),
+    ],
+)
+def test_a_part_of_a_results_gradient_is_not_given_for_the_whole(observe):
+    fast = jit(lambda x: ((h := x * 2) * h, h))
+    fast(leaf(1.0))
+    with pytest.raises(RuntimeError, match="Split the function"):
+        observe(*fast(leaf(1.0)))
+
+
+def test_a_view_of_another_result_refuses_writes():
+    fast = jit(lambda x: (y := x * 2, y[:1]))
+    for _ in range(2):
+        with pytest.raises(ValueError, match="another result"):
+            fast(np.ones(2))[1][0] = 1
 
 
 def test_a_result_that_may_hide_tensors_is_not_frozen():
