@@ -97,7 +97,7 @@ def _where(call: Work) -> str:
     elif task is not None:
         frames = _suspended(task.get_coro())[::-1]
     else:
-        return "a checkpoint"
+        return "another call"
     if line := _first_user_line(frames):
         return line
     where = "a thread" if task is None else f"task {task.get_name()!r}"
@@ -135,7 +135,7 @@ def _waits(call: Work, by_task: dict[Any, Work]) -> Iterator[str]:
 
 def _describe(request: Request, by_task: dict[Any, Work]) -> str:
     if isinstance(request, InnerCall):
-        return f"call {request.call.place.number}, the inside of a checkpoint"
+        return f"call {request.call.place.number}, the inside of one of its nodes"
     if isinstance(request, Kernel):
         return f"a kernel of `{request.name}`"
     assert isinstance(request, Await)

@@ -177,7 +177,6 @@ class Gradients(Value):
     def retain_grad(self) -> None:
         """Make `backward()` fill `.grad` of this tensor, although it is not a leaf."""
         node = self._recorded_node("retain the gradient of")
-        # A checkpoint's output may retain at its node inside the region, which sees all its uses.
         if type(node) is not Version and not (leaf := self._ensure_leaf()).retaining:
             leaf.retain_at(node)
 

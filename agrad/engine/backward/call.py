@@ -27,7 +27,7 @@ from agrad.graph.order import AFTER_COMMIT
 from agrad.graph.value import concrete
 
 # Requests that one call may have in the pool. Enough to keep workers busy, and few enough that
-# sibling checkpoints are not all replayed, and held in memory, at once.
+# sibling branches do not all hold their gradients at once.
 _MAX_KERNELS = 4
 
 
