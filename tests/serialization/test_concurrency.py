@@ -111,4 +111,4 @@ async def test_a_file_holds_a_plain_array_as_it_was_when_the_save_began(path, mo
     counts[0] = 5
     hold.release.set()
     await saving
-    assert ag.load(path)["counts"].tolist() == [1, 1]
+    assert (await ag.compute(ag.load, path))["counts"].tolist() == [1, 1]
