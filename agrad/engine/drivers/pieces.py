@@ -17,7 +17,7 @@ from agrad.engine.settings import SETTINGS
 
 T = TypeVar("T")
 
-_PIECE = 150_000  # nanoseconds, at least: a few times what it takes to wake a worker
+_PIECE = 100_000  # nanoseconds, at least: waking a worker takes about a third of that
 _MOST_PIECES = 16
 
 
