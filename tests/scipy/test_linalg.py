@@ -43,10 +43,10 @@ def test_solve_reads_the_triangle_that_scipy_reads(structure, lower):
 
 
 def test_the_unread_triangle_may_hold_anything():
-    a = np.where(np.tri(50, dtype=bool), RNG.uniform(size=(50, 50)) + 9 * np.eye(50), np.nan)
+    a = np.where(np.tri(80, dtype=bool), RNG.uniform(size=(80, 80)) + 9 * np.eye(80), np.nan)
 
     def solution(a):
-        return linalg.solve_triangular(a, np.ones(50), lower=True, check_finite=False)
+        return linalg.solve_triangular(a, np.ones(80), lower=True, check_finite=False)
 
     assert_close(slope(solution, a), slope(solution, np.nan_to_num(a)))
 

@@ -20,8 +20,8 @@ from agrad.primitives.batching import over_leading_axes
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array
 
-_BLOCK = 32  # rows up to which halving a system saves less than it costs
-_PER_BLOCK = 30_000  # nanoseconds
+_BLOCK = 64  # rows up to which halving a system saves less than it costs
+_PER_BLOCK = 60_000  # nanoseconds
 
 
 def triangle(x: Array, lower: bool) -> Array:

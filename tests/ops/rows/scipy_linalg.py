@@ -32,7 +32,7 @@ ROWS = [
     row("solve_triangular", regular(3, 3), (3,)),
     row("solve_triangular", regular(3, 3), (3, 2), lower=True, trans="T"),
     row("solve_triangular", regular(3, 3), (3, 2), trans=2, unit_diagonal=True),
-    row("solve_triangular in halves", Arg((40, 40), -0.1, 0.1, lambda a: a + np.eye(40)), (40,)),
+    row("solve_triangular in halves", Arg((70, 70), -0.1, 0.1, lambda a: a + np.eye(70)), (70,)),
     row("cholesky", regular(3, 3), call=lambda f, a: (f(positive(a)), f(positive(a), True))),
     row("cho_factor", regular(3, 3), call=lambda f, a: np.tril(f(positive(a), lower=True)[0])),
     row("cho_solve", regular(3, 3), (3,), call=lambda f, c, b: f((c, False), b)),
