@@ -21,8 +21,8 @@ from agrad.graph.recipes import STASH, Dropped, Recipe, Ref, Region, refs_in
 from agrad.graph.value import Value
 from agrad.graph.views import held_array
 from agrad.modes import MODE
+from agrad.primitives.bound_rules import BoundRules
 from agrad.primitives.constant_op import ConstantOp
-from agrad.primitives.layout import Layout
 from agrad.primitives.op import Op
 from agrad.primitives.operands import as_read
 
@@ -48,7 +48,7 @@ class Tape(Interpreter):
         if self._sealed or isinstance(op, ConstantOp):
             return op.run(args)
         nodes, inputs = op.nodes_of(args), op.inputs_of(args)
-        out, stash = op.compute(inputs)
+        out, stash = op.evaluate(inputs)
         result = op.finish(args, nodes, inputs, out, stash)
         node = _node_of(result)
         if node is not None or wants(inputs):
@@ -89,17 +89,17 @@ class Tape(Interpreter):
     def _log(
         self, op: Op, args: Sequence[Any], inputs: Sequence[Any], out: Any, node: Node | None
     ) -> None:
-        layout = node.op if node is not None and isinstance(node.op, Layout) else None
+        bound = node.op if node is not None and isinstance(node.op, BoundRules) else None
         saved: list[Any] = []
-        if node is not None and layout is not None:
-            saved = [node.saved] if layout.single else list(node.saved)
+        if node is not None and bound is not None:
+            saved = [node.saved] if bound.single else list(node.saved)
         # The node has its own copy of each plain array that it needs, and one copy is enough.
-        copies = dict(zip(layout.values, saved, strict=False)) if layout else {}
+        copies = dict(zip(bound.values, saved, strict=False)) if bound else {}
         kept = [
             copies[index] if index in copies else as_read(arg, inputs[index])
             for index, arg in enumerate(args)
         ]
-        recipe = Recipe(op.compute, self.with_refs(kept), self._region)
+        recipe = Recipe(op.evaluate, self.with_refs(kept), self._region)
         self._region.cost += costs.OP + op.forward_cost(inputs)
         self._note_inputs(recipe.inputs)
         for position, array in enumerate(out if type(out) is tuple else (out,)):
@@ -107,11 +107,11 @@ class Tape(Interpreter):
             if not any(array is x for x in inputs):
                 self._refs[id(array)] = weakref.ref(array), Ref(recipe, position)
 
-        if node is not None and layout is not None and layout.frees:
+        if node is not None and bound is not None and bound.frees:
             template = self.with_refs(saved)
-            if layout.stash is not None:
-                template[layout.stash] = Ref(recipe, STASH)
-            self._drop_later(node, template[0] if layout.single else tuple(template))
+            if bound.stash is not None:
+                template[bound.stash] = Ref(recipe, STASH)
+            self._drop_later(node, template[0] if bound.single else tuple(template))
 
     def _drop_later(
         self, node: Node, template: Any, build: Callable[[Any], Any] | None = None

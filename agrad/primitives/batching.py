@@ -24,7 +24,7 @@ import numpy as np
 
 from agrad.graph.batched import Batched as Batched
 from agrad.graph.value import Value
-from agrad.primitives.layout import parameters
+from agrad.primitives.bound_rules import parameters
 from agrad.primitives.operands import Array
 
 if TYPE_CHECKING:

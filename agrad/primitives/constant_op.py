@@ -50,7 +50,7 @@ class ConstantOp(Op):
     def inputs_of(self, args: Sequence[Any]) -> list[Any]:
         return [unwrapped(x) if isinstance(x, _MAY_HOLD_TENSORS) else x for x in args]
 
-    def compute(self, inputs: Sequence[Any]) -> tuple[Any, None]:
+    def evaluate(self, inputs: Sequence[Any]) -> tuple[Any, None]:
         if self.from_task is not None:
             inputs = [*inputs, self.from_task()]
         return self._run_forward(inputs), None

@@ -26,8 +26,8 @@ from agrad.graph.batched import one_example
 from agrad.graph.node import MultiOutputNode, Node
 from agrad.graph.value import Value, wrap
 from agrad.modes import MODE, Mode
-from agrad.primitives import layout as layouts
-from agrad.primitives.layout import Layout
+from agrad.primitives import bound_rules
+from agrad.primitives.bound_rules import BoundRules
 from agrad.primitives.operands import (
     NUMBERS,
     Array,
@@ -40,7 +40,7 @@ from agrad.primitives.operands import (
 )
 
 _MUTABLE = (np.ndarray, list, tuple)  # or able to hold what is
-_CACHED_OPERANDS = 16  # a variadic op with more than this gets a layout per node
+_CACHED_OPERANDS = 16  # a variadic op with more than this has its rules bound anew for each node
 
 
 class Op:
@@ -78,16 +78,16 @@ class Op:
         self.takes_patches = takes_patches
         self._rules = rules
         self._shape_from_values = shape_from_values
-        names = layouts.parameters(forward) if arguments is None else arguments
+        names = bound_rules.parameters(forward) if arguments is None else arguments
         self._sources = [*names, "out", "stash"]
-        self._needs = [rule and layouts.parameters(rule)[1 + variadic :] for rule in rules]
+        self._needs = [rule and bound_rules.parameters(rule)[1 + variadic :] for rule in rules]
         self._holomorphic = holomorphic
         self._repair = elementwise and not finite
-        self._layouts: dict[tuple[Any, ...], Layout] = {}
+        self._bound: dict[tuple[Any, ...], BoundRules] = {}
         self._cost = cost
         self._forward_cost = forward_cost
         if callable(cost):
-            self._cost_needs = [self._sources.index(need) for need in layouts.parameters(cost)]
+            self._cost_needs = [self._sources.index(need) for need in bound_rules.parameters(cost)]
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -107,14 +107,14 @@ class Op:
         if not any_tensor:
             out = self._run_forward(inputs)
             return out[0] if self.has_stash else out
-        out, stash = self.compute(inputs)
+        out, stash = self.evaluate(inputs)
         return self.finish(args, nodes, inputs, out, stash)
 
     def run(self, args: Sequence[Any]) -> Array:
         """What applying the op means when no interpreter has a say: compute it and record it."""
         nodes = self.nodes_of(args)  # the nodes before the arrays: see Note [Writes]
         inputs = self.inputs_of(args)
-        return self.finish(args, nodes, inputs, *self.compute(inputs))
+        return self.finish(args, nodes, inputs, *self.evaluate(inputs))
 
     def nodes_of(self, args: Sequence[Any]) -> list[Node | None]:
         """The node of each operand, or None for one that requires no grad."""
@@ -124,7 +124,7 @@ class Op:
     def inputs_of(self, args: Sequence[Any]) -> list[Any]:
         return [unwrapped(x) for x in args]
 
-    def compute(self, inputs: Sequence[Any]) -> tuple[Any, Any]:
+    def evaluate(self, inputs: Sequence[Any]) -> tuple[Any, Any]:
         """The output, as an array or a tuple of them, and the stash."""
         out = self._run_forward(inputs)
         stash = None
@@ -146,7 +146,7 @@ class Op:
         several, mode = type(out) is tuple, MODE.get()
         if mode.enabled and any(nodes) and (several or out.dtype.kind in "fc"):
             node = self._record(args, nodes, [*inputs, out, stash], mode)
-            result = layouts.attach(out, node) if several else wrap(out, node)
+            result = bound_rules.attach(out, node) if several else wrap(out, node)
             for instrument in mode.instruments:
                 instrument.recorded(node)
         else:
@@ -168,15 +168,17 @@ class Op:
         depends = self._shape_from_values
         return depends(*args) if callable(depends) else depends
 
-    def layout(self, recorded: tuple[int, ...], is_complex: bool, outputs: int = 0) -> Layout:
+    def bind_rules(
+        self, recorded: tuple[int, ...], is_complex: bool, outputs: int = 0
+    ) -> BoundRules:
         """The rules for the operands at the positions `recorded`, and what they need saved."""
         key = (recorded, is_complex, outputs)
-        layout = self._layouts.get(key)
-        if layout is None:
-            layout = self._make_layout(*key)
+        bound = self._bound.get(key)
+        if bound is None:
+            bound = self._bind(*key)
             if recorded[-1] < _CACHED_OPERANDS:
-                self._layouts[key] = layout
-        return layout
+                self._bound[key] = bound
+        return bound
 
     def _read(self, given: tuple[Any, ...]) -> tuple[list[Any], list[Any], list[Any], bool]:
         """The arguments, `nodes_of` and `inputs_of` those, and whether an operand is a tensor."""
@@ -228,7 +230,7 @@ class Op:
         with fence():
             return self.forward(*inputs)
 
-    def _make_layout(self, recorded: tuple[int, ...], is_complex: bool, outputs: int) -> Layout:
+    def _bind(self, recorded: tuple[int, ...], is_complex: bool, outputs: int) -> BoundRules:
         rules: list[Any] = []
         needs: list[Any] = []
         for position in recorded:
@@ -241,14 +243,14 @@ class Op:
                 )
             if self.variadic:
                 rule = _at_position(rule, position)
-            rules.append(layouts.unbundling(rule, outputs) if outputs else rule)
+            rules.append(bound_rules.unbundling(rule, outputs) if outputs else rule)
             needs.append(self._needs[index])
-        layout = Layout(self, self._sources, rules, needs, recorded)
+        bound = BoundRules(self, self._sources, rules, needs, recorded)
         if is_complex and self._holomorphic:
-            layout.conjugate()
+            bound.conjugate()
         if self._repair:
-            layout.repair_zeros()
-        return layout
+            bound.repair_zeros()
+        return bound
 
     def _record(
         self, args: Sequence[Any], nodes: Sequence[Node | None], sources: list[Any], mode: Mode
@@ -269,14 +271,14 @@ class Op:
                         "Apply it to t.real or abs(t)."
                     )
         key = (recorded, is_complex, len(out) if outs is out else 0)
-        layout = self._layouts.get(key) or self.layout(*key)
+        bound = self._bound.get(key) or self.bind_rules(*key)
 
         saved = []
-        for index in layout.values:
+        for index in bound.values:
             value = sources[index]
             may_change = index < len(args) and isinstance(args[index], _MUTABLE)
             saved.append(as_read(args[index], value) if may_change else value)
-        for index in layout.shapes:
+        for index in bound.shapes:
             saved.append(_shape_of(sources[index]))
 
         if callable(self._cost):
@@ -289,10 +291,10 @@ class Op:
             for position in recorded:
                 size = max(size, sources[position].size)
             cost = len(parents) * (costs.NODE + size * self._cost * costs.ELEMENT)
-        kept = saved[0] if layout.single else tuple(saved)
+        kept = saved[0] if bound.single else tuple(saved)
         if outs is out:
-            return MultiOutputNode(layout, parents, kept, cost)
-        return Node(layout, parents, kept, out.shape, out.dtype, cost)
+            return MultiOutputNode(bound, parents, kept, cost)
+        return Node(bound, parents, kept, out.shape, out.dtype, cost)
 
 
 def _elements(arrays: list[Any], broadcast: bool) -> int:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from agrad.graph import costs
 from agrad.graph.value import Tensor, Value, record, wrap
 from agrad.modes import MODE
-from agrad.primitives.layout import Layout
+from agrad.primitives.bound_rules import BoundRules
 from agrad.primitives.op import Op
 from agrad.primitives.operands import NUMBERS, Operand, operand
 from agrad.primitives.publishing import DISPATCH, dispatched, needs_dispatch
@@ -56,8 +56,8 @@ def unary(
     The options are `primitive`'s, with both costs as numbers of cheap passes.
     """
     op = _declare(ufunc, [rule], cost, forward_cost, holomorphic, finite)
-    layout = op.layout((0,), False)
-    save = _saver(layout)
+    bound = op.bind_rules((0,), False)
+    save = _saver(bound)
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
 
     def function(x: Operand, /, **options: Any) -> Tensor:
@@ -74,7 +74,7 @@ def unary(
         if type(out) is not ndarray:
             out = np.asarray(out)
         work = costs.NODE + out.size * per_element
-        return record(out, layout, parent, None, save(data, out, None), work)
+        return record(out, bound, parent, None, save(data, out, None), work)
 
     return _publish(function, ufunc)
 
@@ -93,7 +93,7 @@ def binary(
     op = _declare(ufunc, [rule_x, rule_y], cost, forward_cost, holomorphic, finite)
     common = rule_x is not None and rule_y is not None
     if common:
-        of_x, of_y, of_both = (op.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)])
+        of_x, of_y, of_both = (op.bind_rules(recorded, False) for recorded in [(0,), (1,), (0, 1)])
         save_for_x, save_for_y, save_for_both = map(_saver, (of_x, of_y, of_both))
     get_mode, ndarray, per_element = MODE.get, np.ndarray, cost * costs.ELEMENT
 
@@ -166,10 +166,10 @@ def _passes(count: float) -> Callable[..., float]:
     return lambda *operands: count * np.broadcast(*operands).size * costs.ELEMENT
 
 
-def _saver(layout: Layout) -> Callable[[Any, Any, Any], Any]:
+def _saver(bound: BoundRules) -> Callable[[Any, Any, Any], Any]:
     """Picks the values to save from the first three sources."""
-    values = layout.values
-    if layout.shapes:
+    values = bound.values
+    if bound.shapes:
         raise TypeError("the rule of a ufunc needs no shapes: the engine undoes broadcasting.")
     match values:
         case []:

@@ -59,8 +59,8 @@ def view(
         holomorphic=False,
         **options,
     )
-    layout = op.layout((0,), False)
-    needs_setting, needs_shape = len(layout.values), len(layout.shapes)
+    bound = op.bind_rules((0,), False)
+    needs_setting, needs_shape = len(bound.values), len(bound.shapes)
     slices, reshapes = kind == "slice", kind == "reshape"
 
     def function(x: Any, setting: Any) -> Array:
@@ -79,7 +79,7 @@ def view(
             else:
                 saved = (setting,) * needs_setting + (data.shape,) * needs_shape
                 work = costs.NODE + out.size * per_element
-                result = record(out, layout, parent, None, saved, work)
+                result = record(out, bound, parent, None, saved, work)
         if slices:
             if not out.ndim and ... not in setting:
                 return result

@@ -84,7 +84,7 @@ class Log(Interpreter):
 
         for op, references, errors in self.steps:
             with np.errstate(**errors):
-                arrays += map(np.asarray, flat(op.compute(mapped(resolved, references))[0]))
+                arrays += map(np.asarray, flat(op.evaluate(mapped(resolved, references))[0]))
         return [resolved(self.reference(result)) for result in results]
 
     def gradients(self, loss, leaves):

@@ -18,19 +18,19 @@ from agrad.graph.node import Bundle, Node, Rules
 from agrad.graph.value import wrap
 from agrad.modes import MODE
 from agrad.primitives.batching import aligned
-from agrad.primitives.layout import Layout
+from agrad.primitives.bound_rules import BoundRules
 
 
 def apply_to_stacks(
     level: Interpreter, node: Node, grad: Any, saved: Any, receivers: Sequence[Node | None]
 ) -> list[Any] | None:
     """A fast path: elementwise rules on whole stacks, as plain arrays. Or None."""
-    layout, mode = node.op, MODE.get()
-    if mode.enabled or type(layout) is not Layout or not layout.op.elementwise:
+    bound, mode = node.op, MODE.get()
+    if mode.enabled or type(bound) is not BoundRules or not bound.op.elementwise:
         return None
-    if layout.shapes or layout.stash is not None or node.dtype is None:
+    if bound.shapes or bound.stash is not None or node.dtype is None:
         return None
-    values = [getattr(grad, "_array", grad), *([saved] if layout.single else saved)]
+    values = [getattr(grad, "_array", grad), *([saved] if bound.single else saved)]
     shared, size = type(values[0]) is not Batched, 0
     for place, x in enumerate(values):
         if type(x) is Batched:
@@ -40,9 +40,9 @@ def apply_to_stacks(
     if not size:
         return None
     given = np.broadcast_to(values[0], (size, *node.shape)) if shared else values[0]
-    saved = values[1] if layout.single else values[1:]
+    saved = values[1] if bound.single else values[1:]
     parts: list[Any] = []
-    for rule, receiver in zip(layout.rules, receivers, strict=True):
+    for rule, receiver in zip(bound.rules, receivers, strict=True):
         if receiver is None:
             parts.append(None)
             continue
@@ -50,7 +50,7 @@ def apply_to_stacks(
             stack = rule(given, saved)
         else:
             cost = (node.cost / len(receivers) - costs.NODE) * size + costs.NODE
-            stack = run_kernel(layout.name, cost, rule, given, saved)
+            stack = run_kernel(bound.name, cost, rule, given, saved)
         part = Batched(getattr(stack, "_array", stack), level)
         fits = part.shape == receiver.shape and part.dtype == receiver.dtype
         parts.append(wrap(part) if fits else conform(wrap(part), receiver))

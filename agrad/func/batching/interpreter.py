@@ -142,7 +142,7 @@ class Batching(Interpreter):
         x, y = inputs[0], inputs[-1]
         ndim = max(getattr(x, "ndim", 0), getattr(y, "ndim", 0))
         try:
-            stack, _ = op.compute([aligned(x, ndim), aligned(y, ndim)][: len(inputs)])
+            stack, _ = op.evaluate([aligned(x, ndim), aligned(y, ndim)][: len(inputs)])
         except ValueError:
             op(*one_example(inputs))  # to raise it with the shapes that the user knows
             raise

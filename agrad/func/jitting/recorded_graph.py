@@ -27,7 +27,7 @@ from agrad.func.jitting.steps import Line, filled, slots_in
 from agrad.graph import costs
 from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import MultiOutputNode, Node, Output, Rules
-from agrad.primitives.layout import Layout
+from agrad.primitives.bound_rules import BoundRules
 
 _IDENTITY = Rules("jit input", (lambda grad, saved: grad,))
 # In elements, over all the uses of one input. Up to the first, they share an edge. Past the second,
@@ -171,7 +171,7 @@ class RecordedGraph:
         return copies
 
     def _copy(self, node: Node, parents: list[Node | None], recorder: Recorder) -> Node | None:
-        if isinstance(node.op, Procedure | Layout) and node not in recorder.saved:
+        if isinstance(node.op, Procedure | BoundRules) and node not in recorder.saved:
             raise Unreplayable(COMPUTED_UNSEEN)
         if not any(parents):  # such as a leaf that the function made for a gradient of its own
             return None

@@ -29,8 +29,8 @@ from agrad.graph.node import Bundle, Node, Rules
 from agrad.graph.patches import PATCHED_FROM, dense
 from agrad.graph.value import Value, wrap
 from agrad.modes import MODE
+from agrad.primitives.bound_rules import BoundRules
 from agrad.primitives.constant_op import ConstantOp, as_followed
-from agrad.primitives.layout import Layout
 from agrad.primitives.op import Op
 from agrad.primitives.operands import frozen, holds_tensor, unwrapped
 from agrad.primitives.strides import copy_with_gaps
@@ -97,7 +97,7 @@ class Recorder(Interpreter):
             return op.run(args)
         args = [self._own(x, position < op.operand_count) for position, x in enumerate(args)]
         nodes, inputs = op.nodes_of(args), op.inputs_of(args)
-        out, stash = op.compute(inputs)
+        out, stash = op.evaluate(inputs)
         if not self._recording:  # another task of the function's has been refused meanwhile
             return op.finish(args, nodes, inputs, out, stash)
 
@@ -137,7 +137,7 @@ class Recorder(Interpreter):
         """A backward call inside the function. Each rule is a step, with a plain run's bits."""
         unseen = node not in self.saved
         # A `vmap` inside makes nodes of its own, from values that we follow.
-        if unseen and isinstance(node.op, Layout) and not hasattr(node, "stacked"):
+        if unseen and isinstance(node.op, BoundRules) and not hasattr(node, "stacked"):
             self.unrepeatable("differentiates a graph that was recorded outside the function")
         if unseen or MODE.get().enabled:  # these rules run as ops
             return run(node, grad, saved, receivers)
@@ -258,13 +258,13 @@ class Recorder(Interpreter):
         return None
 
     def _saved_template(self, node: Node, stash: Slot | None, number: Any, quick: Any) -> Any:
-        layout, saved = node.op, node.saved
-        assert isinstance(layout, Layout)
-        if layout.single:
+        bound, saved = node.op, node.saved
+        assert isinstance(bound, BoundRules)
+        if bound.single:
             return quick[1] if quick is not None and saved is number else self._template(saved)
-        if layout.stash is None:
+        if bound.stash is None:
             return self._template(saved)
-        return tuple(stash if i == layout.stash else self._template(x) for i, x in enumerate(saved))
+        return tuple(stash if i == bound.stash else self._template(x) for i, x in enumerate(saved))
 
     def _slot_of_gradient(self, grad: Any) -> Slot:
         errors = self._error_state()

@@ -9,7 +9,7 @@ import numpy as np
 from agrad.func.jitting.steps import Builder, Slot
 from agrad.graph import costs
 from agrad.graph.node import Node
-from agrad.primitives.layout import Layout
+from agrad.primitives.bound_rules import BoundRules
 
 
 def rule_cost(node: Node) -> float:
@@ -33,7 +33,7 @@ def add_rule(
     """
     op, errors = node.op, fields.get("errors")
     rule, values = op.rules[index], [saved]
-    if isinstance(op, Layout) and op.declared is not None:
+    if isinstance(op, BoundRules) and op.declared is not None:
         if _passes_on(op, index) and (like.shape, like.dtype) == (node.shape, node.dtype):
             return grad
         if not (repaired and op.repairs):
@@ -43,7 +43,7 @@ def add_rule(
     return builder.add(rule, grad, *args, like=like, name=op.name, cost=rule_cost(node), **fields)
 
 
-def _passes_on(layout: Layout, index: int) -> bool:
+def _passes_on(bound: BoundRules, index: int) -> bool:
     """Whether this rule gives the gradient as it is."""
-    forward = layout.op.forward
-    return forward is np.add or (forward is np.subtract and layout.recorded[index] == 0)
+    forward = bound.op.forward
+    return forward is np.add or (forward is np.subtract and bound.recorded[index] == 0)

@@ -21,7 +21,7 @@ from agrad.func.jitting.steps import Builder, Slot, segments
 from agrad.graph import costs
 from agrad.graph.node import Node, Terms
 from agrad.graph.patches import PATCHED_FROM, for_rules
-from agrad.primitives.layout import Layout
+from agrad.primitives.bound_rules import BoundRules
 
 _KEEP_NAN = frozenset(
     {
@@ -91,8 +91,8 @@ class RuleTable:
         self, graph: RecordedGraph, node: Node, grad: Slot, indices: list[int]
     ) -> list[Slot]:
         builder, op = self._builder, node.op
-        layout = op if isinstance(op, Layout) and op.declared is not None else None
-        late = self.quick and layout is not None and layout.op.forward in _KEEP_NAN
+        bound = op if isinstance(op, BoundRules) and op.declared is not None else None
+        late = self.quick and bound is not None and bound.op.forward in _KEEP_NAN
         if _size(node) >= PATCHED_FROM:
             grad = builder.add(for_rules, grad, builder.new_slot(op))
         if not late and grad in self._unchecked:
@@ -101,7 +101,7 @@ class RuleTable:
         for index in indices:
             fields: dict[str, Any] = {"repaired": not late, "line": graph.lines[node]}
             part = add_rule(builder, node, node.saved, index, grad, node.parents[index], **fields)
-            if late and layout is not None and (layout.repairs or grad in self._unchecked):
+            if late and bound is not None and (bound.repairs or grad in self._unchecked):
                 self._unchecked.add(part)
             parts.append(part)
         return parts

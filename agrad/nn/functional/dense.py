@@ -14,8 +14,8 @@ from agrad.nn.functional.gating import gated_product, pairings
 from agrad.ops.indexing.subscripts import getitem
 from agrad.ops.linalg.matrix_product import as_rows, product
 from agrad.primitives.batching import aligned, holds_batched, stacked
+from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.constant_op import ConstantOp
-from agrad.primitives.layout import all_plain
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements

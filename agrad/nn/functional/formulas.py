@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from agrad.primitives.layout import all_plain
+from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.operands import Array, Operand, constant, operand
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from agrad.graph.value import plain
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.tiles import flop_cost
 from agrad.primitives.batching import over_leading_axes
-from agrad.primitives.layout import all_plain
+from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array
 

@@ -12,7 +12,7 @@ from agrad.graph import costs
 from agrad.nn.functional.formulas import cast, real
 from agrad.nn.functional.gating import gated, without_unused
 from agrad.primitives.batching import along
-from agrad.primitives.layout import all_plain
+from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand
 from agrad.primitives.publishing import implements

@@ -21,7 +21,7 @@ from agrad.graph import costs
 from agrad.nn.functional.formulas import Stash
 from agrad.nn.functional.gating import without_unused
 from agrad.primitives.batching import holds_batched
-from agrad.primitives.layout import repair_zeros
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array
 

@@ -15,9 +15,9 @@ from agrad.ops.elementwise.rule_helpers import (
     replaced,
     zeros,
 )
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import maybe_any
-from agrad.primitives.layout import repair_zeros
 from agrad.primitives.operands import NUMBERS, Array, Operand, operand
 from agrad.primitives.publishing import DISPATCH
 from agrad.primitives.subclasses import refuse_own_arithmetic

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from agrad.graph.value import plain
+from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.following import maybe_any
-from agrad.primitives.layout import all_plain
 from agrad.primitives.operands import NUMBERS, Array
 
 F = TypeVar("F")

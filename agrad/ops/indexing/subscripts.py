@@ -150,7 +150,7 @@ put: Op = primitive(
     holomorphic=False,
     batch=put_each,
 )
-_PUT_VALUE, _PUT_BOTH = put.layout((0,), False), put.layout((0, 1), False)
+_PUT_VALUE, _PUT_BOTH = put.bind_rules((0,), False), put.bind_rules((0, 1), False)
 # The same for any other view: a copy of `x` after `function(x, *settings)[...] = value`.
 _put_through: Op = primitive(
     "setitem",
@@ -191,9 +191,9 @@ def record_put(value: Array, parent: Node | None, x: Value, key: Key, cost: floa
     if parent is None and x._node is None:
         return None
     if MODE.get().unwatched and parent is not None and is_basic(key):  # as below, but sooner
-        layout, count = (_PUT_VALUE, 1) if x._node is None else (_PUT_BOTH, 2)
+        bound, count = (_PUT_VALUE, 1) if x._node is None else (_PUT_BOTH, 2)
         work = count * (costs.NODE + cost)
-        return record(array, layout, parent, x._node, (key, value.shape), work)._node
+        return record(array, bound, parent, x._node, (key, value.shape), work)._node
     args = [value, x, key]
     node: Node = put.finish(args, nodes, put.inputs_of(args), array, None)._node
     return node

@@ -20,9 +20,9 @@ from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.products import conjugated
 from agrad.ops.linalg.spectra import svd, svdvals
 from agrad.primitives import batching
+from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array, maybe_any
-from agrad.primitives.layout import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many

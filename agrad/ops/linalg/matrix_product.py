@@ -188,7 +188,7 @@ _small = Op(
     forward_cost=_forward_cost,
     batch=_product_of_each,  # a column times a row is large, however small they are
 )
-_LEFT, _RIGHT, _BOTH = (_small.layout(recorded, False) for recorded in [(0,), (1,), (0, 1)])
+_LEFT, _RIGHT, _BOTH = (_small.bind_rules(recorded, False) for recorded in [(0,), (1,), (0, 1)])
 
 
 def matmul(x: Operand, y: Operand, /, *, dtype: DTypeLike | None = None, **options: Any) -> Tensor:

@@ -12,9 +12,9 @@ from agrad.ops.linalg.matrices import factoring_cost, with_value
 from agrad.ops.linalg.solving import inverse
 from agrad.ops.linalg.spectra import svdvals
 from agrad.primitives import batching
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import either
-from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, operand
 from agrad.primitives.publishing import implements

@@ -27,7 +27,7 @@ from agrad.ops.reductions.lanes import (
 from agrad.ops.reductions.recurrences import times
 from agrad.ops.reductions.scans import products_of_the_others
 from agrad.primitives import batching
-from agrad.primitives.layout import all_plain
+from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, operand
 from agrad.primitives.publishing import implements

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from agrad.primitives import batching
-from agrad.primitives.layout import repair_zeros
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array
 

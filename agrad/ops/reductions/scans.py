@@ -13,7 +13,7 @@ from agrad.graph.value import plain
 from agrad.ops.reductions.lanes import along, is_normal
 from agrad.ops.reductions.recurrences import recur_backwards, times
 from agrad.primitives import batching
-from agrad.primitives.layout import all_plain
+from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements

@@ -13,9 +13,9 @@ from agrad.graph import costs
 from agrad.graph.value import Tensor, plain
 from agrad.ops.reductions.lanes import lane_size
 from agrad.primitives import batching
+from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import check, maybe_any, refuse
-from agrad.primitives.layout import all_plain
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, operand
 from agrad.primitives.publishing import implements, implements_many

@@ -13,9 +13,9 @@ from agrad.ops.reductions.lanes import as_mask, masked, reduced_axes, tied, to_l
 from agrad.ops.reductions.recurrences import recur, recur_backwards, times
 from agrad.ops.reductions.surrogates import surrogate
 from agrad.primitives import batching
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import surely_all
-from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Axis, Operand, operand
 from agrad.primitives.publishing import implements

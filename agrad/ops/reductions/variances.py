@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 from agrad.graph.value import plain
 from agrad.ops.reductions.lanes import Mask, as_mask, divided, lane_size, masked, with_axes
 from agrad.primitives import batching
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.following import either
-from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, operand
 from agrad.primitives.publishing import implements

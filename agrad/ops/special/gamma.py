@@ -12,8 +12,8 @@ from agrad.errors import NotDifferentiableError
 from agrad.graph.value import Tensor, plain
 from agrad.ops.elementwise.rule_helpers import documented, widened
 from agrad.ops.special.unwrapped import special
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.following import as_array, maybe_any
-from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements

@@ -9,7 +9,7 @@ import numpy as np
 from agrad.graph.value import plain
 from agrad.ops.elementwise.rule_helpers import documented, promoted, replaced
 from agrad.ops.special.unwrapped import special
-from agrad.primitives.layout import repair_zeros
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.operands import Array
 from agrad.primitives.ufuncs import binary, unary
 

@@ -11,7 +11,7 @@ import numpy as np
 from agrad.graph.value import plain
 from agrad.ops.special import gaussian
 from agrad.ops.special.unwrapped import special
-from agrad.primitives.layout import repair_zeros
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.operands import Array, Operand
 from agrad.scipy.stats.distribution import (
     TAILS,

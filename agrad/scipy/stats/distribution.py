@@ -12,7 +12,7 @@ from scipy import stats
 
 from agrad.graph.value import Tensor, plain
 from agrad.ops.elementwise.rule_helpers import widened
-from agrad.primitives.layout import repair_zeros
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements

@@ -11,8 +11,8 @@ from agrad.graph.value import plain
 from agrad.ops.linalg.matrices import from_triangle
 from agrad.ops.linalg.triangular import triangular_solved
 from agrad.ops.special.unwrapped import special
+from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.following import refuse
-from agrad.primitives.layout import repair_zeros
 from agrad.primitives.op import primitive
 from agrad.primitives.operands import Array, Operand
 from agrad.primitives.publishing import implements

@@ -87,11 +87,11 @@ def unbundling(rule: Callable[..., Any], outputs: int) -> Callable[..., Any]:
     return lambda g, *args: rule(tuple(map(g.parts.get, range(outputs))), *args)
 
 
-class Layout(Rules):
+class BoundRules(Rules):
     """An op's rules for one choice of operands that require grad, and what those must save.
 
     `values` and `shapes` index the op's *sources*: its arguments, then `out`, then `stash`. A
-    node saves them as a tuple or, if the layout is `single`, saves its one operand or output as is.
+    node saves them as a tuple or, if it is `single`, saves its one operand or output as is.
     `declared` has each rule unwrapped, with the places of its arguments among the saved values.
     """
 
@@ -133,7 +133,7 @@ class Layout(Rules):
             (rule, [order.index(need) for need in own])
             for rule, own in zip(rules, needs, strict=True)
         ]
-        bound = [
+        finders = [
             rule if self.single and places else bind(rule, places) for rule, places in declared
         ]
         self.declared: list[tuple[Callable[..., Any], list[int]]] | None = declared
@@ -146,7 +146,7 @@ class Layout(Rules):
             for parent, position in enumerate(recorded)
             if (0 if variadic else position) in self.values
         ]
-        super().__init__(name, tuple(bound), frees, self._lift if frees else None)
+        super().__init__(name, tuple(finders), frees, self._lift if frees else None)
         self.takes_patches = op.takes_patches
 
     def conjugate(self) -> None:
