@@ -22,9 +22,7 @@ from agrad.func.jitting.unseen import Unseen
 from agrad.func.wrappers import check_function, is_async, transformed
 from agrad.graph.interpreter import interpreting
 from agrad.graph.leaf import Version
-from agrad.graph.scalars import of_same_kind
-from agrad.graph.value import Value, wrap
-from agrad.graph.views import held_array
+from agrad.graph.value import Value
 from agrad.modes import MODE, GradMode
 
 P = ParamSpec("P")
@@ -95,10 +93,7 @@ class _Jitted:
         closure, recorder = Closure([self._fun, *arguments.others]), Recorder()
         unseen, outside = Unseen(closure.search), recorder.outside
         doubted = arguments.signature in self._doubted or len(self._doubted) > _MOST_PROGRAMS
-        # Tensors of its own: the function may also close over the ones that it is given today.
-        given = [of_same_kind(wrap(x._array, x._node), x) for x in arguments.tensors]
-        for tensor in given:
-            recorder.argument(tensor)
+        given = [recorder.argument(tensor) for tensor in arguments.tensors]
         try:
             with interpreting(recorder):
                 for module in closure.modules:  # it may use one without calling it
@@ -138,15 +133,15 @@ class _Jitted:
     def _run(
         self, recorder: Recorder, originals: dict[int, Any], given: list[Any], call: tuple[Any, Any]
     ) -> Any:
-        arrays, stand_ins = [x._array for x in given], dict(zip(originals, given, strict=True))
+        stand_ins = dict(zip(originals, given, strict=True))
         args, kwargs = trees.mapped(lambda x: stand_ins.get(id(x), x), call)
         before = [id(item) for _, item in trees.items((args, kwargs))]
         try:
             with interpreting(recorder):
                 returned = self._fun(*args, **kwargs)
         finally:
-            for original, tensor, array in zip(originals.values(), given, arrays, strict=True):
-                if held_array(tensor) is not array:  # the function wrote to it
+            for original, tensor in zip(originals.values(), given, strict=True):
+                if recorder.is_written(tensor):
                     with GradMode(MODE.get().enabled and type(tensor._node) is not Version):
                         original[...] = tensor
         if inspect.isawaitable(returned):

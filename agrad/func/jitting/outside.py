@@ -18,7 +18,7 @@ from agrad.graph.value import Value, wrap
 from agrad.modes import no_grad
 
 COMPUTED_UNSEEN = "uses a tensor that was computed where jit could not see it"
-_CHANGES_ARGUMENT = "changes an argument in place"
+CHANGES_ARGUMENT = "changes an argument in place"
 
 
 def describe(tensor: Value) -> tuple[Any, ...]:
@@ -108,7 +108,7 @@ class Outside:
         self._after_effect = True
         self.held += tensors
         is_argument = any(found.is_argument for found in filter(None, map(self._find, tensors)))
-        return _CHANGES_ARGUMENT if is_argument else None
+        return CHANGES_ARGUMENT if is_argument else None
 
     def read(self, tensor: Value, line: Line) -> Slot:
         found, node = self._find(tensor) or self._add(tensor, line), tensor._node
@@ -124,7 +124,7 @@ class Outside:
         """Note that the tensor now has this value. Returns why a replay could not, if it cannot."""
         found = self._by_id[id(tensor)]
         if found.is_argument:
-            return _CHANGES_ARGUMENT
+            return CHANGES_ARGUMENT
         if found.nodes:
             return "changes a tensor that requires grad, and that it did not compute"
         if tensor._node is not None:

@@ -28,6 +28,7 @@ class Program:
         self._holders = [(i, x.holder) for i, x in enumerate(inputs) if x.holder is not None]
         closed_over = recorder.outside.closed_over()
         self._closed_over = [(closure.finder(x), found.description) for x, found in closed_over]
+        self._written = [i for i, found in enumerate(inputs) if found.written is not None]
         self._assumptions = [
             *recorder.assumptions,
             *closure.assumptions([x for x, _ in closed_over], recorder.outside.held),
@@ -61,6 +62,9 @@ class Program:
             tensors.append(tensor)
         for first, second in self._same_node:
             if tensors[first]._node is not tensors[second]._node:
+                return None
+        for index in self._written:  # the steps would not show the write in the argument
+            if any(tensors[index] is argument for argument in arguments):
                 return None
         return tensors
 

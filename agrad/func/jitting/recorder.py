@@ -18,7 +18,7 @@ import numpy as np
 
 from agrad.engine.backward.flow import run_rules
 from agrad.errors import user_frame
-from agrad.func.jitting.outside import Outside
+from agrad.func.jitting.outside import CHANGES_ARGUMENT, Outside
 from agrad.func.jitting.rule_steps import add_rule
 from agrad.func.jitting.search import Search
 from agrad.func.jitting.steps import Assumption, Builder, ErrorState, Line, Refusal, Slot
@@ -27,13 +27,16 @@ from agrad.graph.interpreter import Interpreter, RunRules, interpreting
 from agrad.graph.kernels import run_kernel
 from agrad.graph.node import Bundle, Node, Rules
 from agrad.graph.patches import PATCHED_FROM, dense
+from agrad.graph.scalars import of_same_kind
 from agrad.graph.value import Value, wrap
+from agrad.graph.views import held_array
 from agrad.modes import MODE
 from agrad.primitives.bound_rules import BoundRules
 from agrad.primitives.constant_op import ConstantOp, as_followed
 from agrad.primitives.op import Op
 from agrad.primitives.operands import frozen, holds_tensor, unwrapped
 from agrad.primitives.strides import copy_with_gaps
+from agrad.tensors.watched import usual_type
 
 # These take a Python number as they take a 0-d array of the other operand's dtype, only slower.
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide)
@@ -61,17 +64,31 @@ class Recorder(Interpreter):
         self.assumptions: list[Assumption] = []
         self._slots: dict[int, tuple[weakref.ref[Any], Slot]] = {}  # by the id of an array
         self._constants: dict[int, tuple[Any, Any]] = {}  # by the id of a plain array: it, a copy
+        self._stand_ins: dict[int, Value] = {}  # by the id of an argument
+        self._given_arrays: dict[int, Any] = {}  # by the id of a stand-in
         self._errors = np.geterr()
         self._recording = True
 
-    def argument(self, tensor: Value) -> None:
-        """Follow a tensor that the function is about to be given, and that nobody else has."""
-        tensor._array = self._follow(tensor._array.view(), self.outside.argument(tensor))
+    def argument(self, original: Value) -> Value:
+        """A stand-in to give the function, which may also close over today's argument."""
+        tensor = of_same_kind(object.__new__(usual_type(original)), original)
+        tensor._node = original._node  # the node before the array: see Note [Writes]
+        tensor._array = original._array.view()
+        for name, value in getattr(original, "__dict__", {}).items():
+            object.__setattr__(tensor, name, value)
+        self._follow(tensor._array, self.outside.argument(tensor))
+        self._stand_ins[id(original)] = tensor
+        self._given_arrays[id(tensor)] = tensor._array
+        return tensor
+
+    def is_written(self, stand_in: Value) -> bool:
+        """Whether the function has written to it, which the true argument does not show yet."""
+        return held_array(stand_in) is not self._given_arrays[id(stand_in)]
 
     def stop(self) -> None:
         """A task that the function started may still have this interpreter in its mode."""
         self._recording = self.tracing = False
-        self._slots, self._constants = {}, {}
+        self._slots, self._constants, self._stand_ins, self._given_arrays = {}, {}, {}, {}
 
     def slot_of(self, tensor: Value) -> Slot:
         array = self.array_of(tensor)
@@ -97,7 +114,11 @@ class Recorder(Interpreter):
             return op.run(args)
         args = [self._own(x, position < op.operand_count) for position, x in enumerate(args)]
         nodes, inputs = op.nodes_of(args), op.inputs_of(args)
-        out, stash = op.evaluate(inputs)
+        try:
+            out, stash = op.evaluate(inputs)
+        except Exception as error:  # which matters only if the function goes on
+            self.unrepeatable(f"catches a {type(error).__name__} from `{op.name}`")
+            raise
         if not self._recording:  # another task of the function's has been refused meanwhile
             return op.finish(args, nodes, inputs, out, stash)
 
@@ -161,6 +182,10 @@ class Recorder(Interpreter):
         self.unrepeatable(what)
 
     def wrote(self, tensor: Value) -> None:
+        if (stand_in := self._stand_ins.get(id(tensor))) is not None:  # under its other name
+            stand_in._array = self._given_arrays[id(stand_in)] = tensor._array
+            stand_in._node = tensor._node
+            self.unrepeatable(CHANGES_ARGUMENT)
         if self._recording and self.outside.knows(tensor):
             array = tensor._array
             slot = (

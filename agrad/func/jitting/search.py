@@ -21,6 +21,7 @@ from agrad.errors import is_library_file, user_frame
 _MOST_OBJECTS = 20_000  # that one search looks at; it may meet a whole data set in a list
 _LONGEST_LIST = 1_000
 _NUMBERS = (bool, int, float, complex, str, bytes, np.ndarray, np.generic, type(None))
+_CONTAINERS = (dict, list, tuple, deque)
 _WRAPPERS = {
     MethodType: ("__self__", "__func__"),
     staticmethod: ("__func__",),
@@ -82,7 +83,6 @@ class Search:
         self.codes: list[CodeType] = []
         self.names = {"forward", "__call__", "__getitem__"}
         self._unnamed: dict[str, list[tuple[Any, Path]]] = {}  # attributes that no code names yet
-        self._classes: dict[type, tuple[list[str], dict[str, Any]]] = {}
         self._package = _package_of(user_frame(sys._getframe()).f_globals)
         todo = deque((root, Path(root)) for root in roots)
         while todo and len(self.found) < _MOST_OBJECTS:
@@ -104,12 +104,13 @@ class Search:
         if isinstance(thing, FunctionType):
             yield from self._inside_function(thing)
         elif isinstance(thing, ModuleType):
-            if self._is_users(vars(thing)):
+            if _is_users(vars(thing), self._package):
                 yield from self._if_named(thing, path, vars(thing).copy())
         elif isinstance(thing, type):
-            yield from self._if_named(thing, path, self._members(thing)[1])
+            yield from self._if_named(thing, path, self._members(thing))
         else:
-            yield from _items(thing, path)
+            if isinstance(thing, _CONTAINERS) and len(thing) <= _LONGEST_LIST:
+                yield from _items(thing, path)
             yield from self._inside_object(thing, path)
 
     def _inside_function(self, function: FunctionType) -> Links:
@@ -117,7 +118,7 @@ class Search:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # it has no value yet
                 yield cell.cell_contents, Path(cell, (_CONTENTS,), name, function)
-        if not self._is_users(scope):
+        if not _is_users(scope, self._package):
             return
         yield from _attributes(function, Path(function), ("__defaults__", "__kwdefaults__"))
         codes = list(_codes_in(code))
@@ -131,19 +132,24 @@ class Search:
 
     def _inside_object(self, thing: Any, path: Path) -> Links:
         kind = type(thing)
-        path = Path(thing, watched=True) if is_module(thing) else path._replace(watched=False)
-        slots, members = self._members(kind)
+        slots, bases = _layout(kind, self._package)
         own = vars(thing).copy() if kind.__dictoffset__ else {}
-        # The exact type, since a transform is a `partial` whose `func` is agrad's, with its cache.
-        yield from _attributes(thing, path, [*slots, *_WRAPPERS.get(kind, ())])
+        if not (own or slots or bases):
+            return
+        outside = Path(thing) if is_module(thing) else path._replace(watched=False)
+        inside = Path(thing, watched=True) if is_module(thing) else outside
+        yield from _attributes(thing, inside, slots)
         for name, value in own.items():
-            if type(name) is str and "." not in name:  # `attrgetter` would split it there
-                yield value, path.then(operator.attrgetter(name), thing, name)
-        inherited = {name: value for name, value in members.items() if name not in own}
-        yield from self._if_named(thing, path._replace(watched=False), inherited)
+            # `attrgetter` would split a name at a dot.
+            if not issubclass(type(value), _NUMBERS) and type(name) is str and "." not in name:
+                yield value, inside.then(operator.attrgetter(name), thing, name)
+        inherited = {name: value for name, value in self._members(kind).items() if name not in own}
+        yield from self._if_named(thing, outside, inherited)
 
     def _if_named(self, thing: Any, path: Path, attributes: dict[str, Any]) -> Links:
         for name, value in attributes.items():
+            if issubclass(type(value), _NUMBERS):
+                continue
             if hasattr(type(value), "__get__") and not isinstance(thing, ModuleType):  # a method
                 link = value, Path(value, (), name, thing)
             else:
@@ -153,30 +159,35 @@ class Search:
             else:
                 self._unnamed.setdefault(name, []).append(link)
 
-    def _members(self, kind: type) -> tuple[list[str], dict[str, Any]]:
-        """The slots of a class, and what the user's classes among its bases define."""
-        if kind not in self._classes:
-            slots, members = self._classes[kind] = [], {}
-            for base in reversed(kind.__mro__):
-                module = sys.modules.get(base.__module__)
-                is_users = module is None or self._is_users(vars(module))
-                if is_users or vars(base).get("__slots__"):
-                    for name, value in vars(base).copy().items():
-                        if type(value) is MemberDescriptorType:
-                            if is_users or not name.startswith("_"):
-                                slots.append(name)
-                        elif is_users:
-                            members[name] = value
-        return self._classes[kind]
+    def _members(self, kind: type) -> dict[str, Any]:
+        """What the user's classes among the bases of this one define."""
+        bases = _layout(kind, self._package)[1]
+        return {name: value for base in bases for name, value in vars(base).copy().items()}
 
-    def _is_users(self, scope: dict[str, Any]) -> bool:
-        """Whether these are the globals of the user's code. The caller's package always is."""
-        package, file = _package_of(scope), scope.get("__file__") or ""
-        if is_library_file(file):
-            return False
-        if "site-packages" in file:
-            return package == self._package
-        return package not in sys.stdlib_module_names
+
+@functools.lru_cache(256)
+def _layout(kind: type, package: str) -> tuple[list[str], list[type]]:
+    """What a class's instances hold outside their `__dict__`, and its bases that are the user's."""
+    # By the exact type, since a transform is a `partial` whose `func` is agrad's, with its cache.
+    slots, bases = [*_WRAPPERS.get(kind, ())], []
+    for base in reversed(kind.__mro__):
+        module = sys.modules.get(base.__module__)
+        if module is None or _is_users(vars(module), package):
+            bases.append(base)
+        for name, value in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(value) is MemberDescriptorType and (base in bases or name[0] != "_"):
+                slots.append(name)
+    return slots, bases
+
+
+def _is_users(scope: dict[str, Any], package: str) -> bool:
+    """Whether these are the globals of the user's code. It may be installed, as this `package`."""
+    file = scope.get("__file__") or ""
+    if is_library_file(file):
+        return False
+    if "site-packages" in file:
+        return _package_of(scope) == package
+    return _package_of(scope) not in sys.stdlib_module_names
 
 
 def _package_of(scope: dict[str, Any]) -> str:
@@ -184,8 +195,6 @@ def _package_of(scope: dict[str, Any]) -> str:
 
 
 def _items(thing: Any, path: Path) -> Links:
-    if not isinstance(thing, dict | list | tuple | deque) or len(thing) > _LONGEST_LIST:
-        return
     pairs = list(thing.items() if isinstance(thing, dict) else enumerate(thing))
     for key, item in pairs:
         if not issubclass(type(item), _NUMBERS):

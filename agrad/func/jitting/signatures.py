@@ -58,6 +58,9 @@ class Arguments:
             item = wrap(item)
         self.tensors.append(item)
         description = describe(item)
+        if type(item) is not Value.result_type:  # such as a `Parameter`, which takes attributes
+            attributes = getattr(item, "__dict__", None)
+            description += (type(item), _by_value(attributes) if attributes else None)
         return description if description[0] else (description, is_scalar(item))
 
     def _compared(self, item: Any) -> Any:
@@ -67,6 +70,10 @@ class Arguments:
         if isinstance(item, slice):
             return slice, item.start, item.stop, item.step
         return type(item), item
+
+
+def _by_value(attributes: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple((name, x if np.isscalar(x) else id(x)) for name, x in attributes.items())
 
 
 def refuse_unhashable(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

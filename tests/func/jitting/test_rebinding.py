@@ -147,6 +147,13 @@ def test_the_function_can_tell_that_two_arguments_are_one():
     assert [fast(x, other).item() for other in (x, ag.ones(1)) * 2] == [2, 3, 2, 3]
 
 
+def test_a_parameter_among_the_arguments_keeps_its_class_and_attributes():
+    fast = jit(lambda w: w * isinstance(w, nn.Parameter) * getattr(w, "decay", 1))
+    marked = nn.Parameter(1.0)
+    marked.decay = 3
+    assert [fast(w).item() for w in (nn.Parameter(1.0), marked, leaf(1.0)) * 2] == [1, 3, 0] * 2
+
+
 def test_a_tensor_that_is_returned_twice_is_one_tensor():
     fast = jit(lambda x: [x * 2] * 2)
     for _ in range(2):

@@ -165,6 +165,33 @@ def test_a_step_on_a_leaf_among_the_arguments_reaches_it_once():
     assert (w.item(), w.is_leaf) == (14, True)
 
 
+@pytest.mark.parametrize("earlier_calls", [0, 3])
+def test_an_argument_shows_a_write_under_its_other_name(earlier_calls):
+    total = ag.zeros(1)
+
+    def advance(x):
+        total[0] += 1
+        return x * 1
+
+    fast = jit(advance)
+    for _ in range(earlier_calls):
+        fast(ag.zeros(1))
+    with pytest.warns(ag.JitWarning, match="changes an argument"):
+        assert [fast(total).item() - earlier_calls for _ in range(3)] == [1, 2, 3]
+
+
+def test_the_way_taken_after_an_error_is_not_frozen():
+    def root(x):
+        try:
+            return np.linalg.cholesky(x)
+        except np.linalg.LinAlgError:
+            return x * 0
+
+    fast = jit(root)
+    with pytest.warns(ag.JitWarning, match="catches a LinAlgError"):
+        assert [fast(np.array([[x]])).item() for x in (-1.0, 4.0)] == [0, 2]
+
+
 def test_a_generator_without_a_seed_is_not_frozen():
     def noisy(x):
         return x + np.random.default_rng().random()
