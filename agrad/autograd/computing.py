@@ -349,7 +349,7 @@ def _attempt(piece: Piece) -> tuple[Any, Exception | None]:
 
 
 def _check_function(function: Any) -> None:
-    if inspect.isawaitable(function) or inspect.iscoroutinefunction(function):
+    if inspect.iscoroutinefunction(function) or hasattr(function, "__await__"):
         if inspect.iscoroutine(function):
             function.close()
         raise TypeError(

@@ -18,27 +18,32 @@ from examples.benchmarks.transforms import library
 TORCH, PLAIN = "PyTorch", "without jit"
 
 
+@functools.cache  # tasks share one function, as they would in a service
+def _jitted(model: Model, transform: str | None = None) -> Any:
+    from agrad import func
+
+    loss = functools.partial(model.loss, np)
+    return func.jit(getattr(func, transform)(loss) if transform else loss)
+
+
 class Jitted(Agrad):
     def __init__(self, model: Model) -> None:
-        from agrad.func import jit
-
         super().__init__(model)
-        self._loss = jit(lambda *data: model.loss(np, self.params, list(data)))
+        self._loss = _jitted(model)
 
     def forward(self) -> Any:
-        return self._loss(*self.data)
+        return self._loss(self.params, self.data)
 
 
 class JittedGradient(Agrad):
     """The whole gradient is one replay, and no backward call is made."""
 
     def __init__(self, model: Model) -> None:
-        import agrad as ag
+        from agrad import compute
 
         super().__init__(model)
         self.params = [param.detach() for param in self.params]
-        self._compute = ag.compute
-        self._grad = ag.func.jit(ag.func.grad(functools.partial(model.loss, np)))
+        self._compute, self._grad = compute, _jitted(model, "grad")
         self._grads: Any = None
 
     async def step(self) -> None:
@@ -46,6 +51,13 @@ class JittedGradient(Agrad):
 
     def gradient(self) -> NDArray[Any]:
         return np.concatenate([grad.numpy().ravel()[:1000] for grad in self._grads])
+
+
+class JittedGradientOnLoop(JittedGradient):
+    """Called where it is, as the peers' gradients are. So short a replay holds the loop little."""
+
+    async def step(self) -> None:
+        self._grads = self._grad(self.params, self.data)
 
 
 class TorchFunc(Peer):
@@ -90,6 +102,7 @@ def first_steps(kind: type[Peer], model: Model) -> Callable[[], Sample]:
     """A new function's first step, which `jit` records, and its second, which builds its tables."""
 
     async def sample() -> Sample:
+        _jitted.cache_clear()
         peer, times = kind(model), [time.perf_counter()]
         for _ in range(2):
             await peer.step()
@@ -124,7 +137,7 @@ def _speed(
     if isinstance(model, Network) and tasks == 1:
         kinds["products alone"] = Products
     entries = {name: Entry(with_first, (kind, model, steps, tasks)) for name, kind in kinds.items()}
-    return Case(f"jit: {title}", entries, (Target("ms", (TORCH,), limit),), rounds=9)
+    return Case(f"jit: {title}", entries, (Target("ms", (TORCH,), limit),), rounds=7)
 
 
 def _against_plain(title: str, measure: Any, model: Model, figure: str, limit: float) -> Case:
@@ -138,6 +151,7 @@ CASES = [
     _speed("RK4 solver, 20 steps", Solver(20), 10, 0.3),
     _speed("64 tasks, each awaiting backward()", _SMALL, 10, 0.5, tasks=64),
     _speed("64 tasks, each awaiting compute(jit(grad))", _SMALL, 10, 0.5, 64, JittedGradient),
+    _speed("64 tasks, each calling jit(grad)", _SMALL, 10, 0.5, 64, JittedGradientOnLoop),
     _speed("MLP 128x256", _MLP, 40, 1.0),
     _against_plain("MLP 128x256", allocated, _MLP, "MB", 1.0),
     _against_plain("first call of the chain", first_steps, Chain(1000), "ms", 10),

@@ -33,14 +33,19 @@ def add_rule(
     """
     op, errors = node.op, fields.get("errors")
     rule, values = op.rules[index], [saved]
+    fits = (like.shape, like.dtype) == (node.shape, node.dtype)
     if isinstance(op, BoundRules) and op.declared is not None:
-        if _passes_on(op, index) and (like.shape, like.dtype) == (node.shape, node.dtype):
+        if _passes_on(op, index) and fits:
             return grad
         if not (repaired and op.repairs):
             rule, places = op.declared[index]
             values = [saved if op.single else saved[place] for place in places]
     args = [builder.slot_of(value, errors) for value in values]
-    return builder.add(rule, grad, *args, like=like, name=op.name, cost=rule_cost(node), **fields)
+    # Plain arithmetic keeps the gradient's shape and dtype, so those need no check.
+    checked = None if fits and not repaired else like
+    return builder.add(
+        rule, grad, *args, like=checked, name=op.name, cost=rule_cost(node), **fields
+    )
 
 
 def _passes_on(bound: BoundRules, index: int) -> bool:

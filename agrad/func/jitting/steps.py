@@ -129,7 +129,7 @@ class Segment:
     def _run(self, memory: list[Any]) -> None:
         out = -1
         try:
-            for function, a, b, out, like, dead in self._rows:
+            for function, a, b, out, like, dead, more_dead in self._rows:
                 if b >= 0:
                     x = function(memory[a], memory[b])
                 elif b == _ONE:
@@ -140,8 +140,10 @@ class Segment:
                     x = conform(x, like)
                 memory[out] = x
                 if dead is not None:
-                    for slot in dead:
-                        memory[slot] = None
+                    memory[dead] = None
+                    if more_dead:
+                        for slot in more_dead:
+                            memory[slot] = None
         except Exception as error:
             step = next((step for step in self._steps if step.out == out), None)
             if step is not None and step.line is not None:
@@ -157,11 +159,12 @@ _ONE, _MANY = -1, -2  # in place of a row's second argument
 
 def _row(step: Step, dead: list[int] | None) -> tuple[Any, ...]:
     args = [*map(int, step.args)]  # the interpreter indexes faster with a true int
+    rest = int(step.out), step.like, dead and dead[0], dead and dead[1:]
     if len(args) == 1:
         args.append(_ONE)
     elif len(args) != 2:
-        return step.function, _getter(args), _MANY, int(step.out), step.like, dead
-    return step.function, args[0], args[1], int(step.out), step.like, dead
+        return step.function, _getter(args), _MANY, *rest
+    return step.function, args[0], args[1], *rest
 
 
 def _getter(slots: list[int]) -> Callable[[list[Any]], Any]:

@@ -44,12 +44,15 @@ __all__ = [
 
 _DEGREE = math.pi / 180
 _IN_PLACE = 4096  # elements from which sparing a temporary is worth the test for it
+_ONES = {np.dtype(char): np.ones((), char) for char in "fd"}  # a ufunc takes twice as long on 1.0
 
 
 def _tanh_rule(g: Array, out: Array) -> Array:
     slope = out * out
-    if type(g) is type(slope) is np.ndarray and slope.size >= _IN_PLACE:
-        return np.multiply(np.subtract(1, slope, out=slope), g, out=slope)
+    if type(g) is type(slope) is np.ndarray:
+        if slope.size >= _IN_PLACE:
+            return np.multiply(np.subtract(1, slope, out=slope), g, out=slope)
+        return (_ONES.get(slope.dtype, 1.0) - slope) * g
     return (1.0 - slope) * g
 
 
