@@ -1,11 +1,10 @@
-"""Eight tasks train one network: under `ag.compute`, on the loop, and with PyTorch in a thread.
+"""Eight tasks train one network: under `ag.compute`, on the loop, and with PyTorch.
 
 A *hold* is the CPU time of the loop's own thread between two of a spinning task's turns. It is
 measured in a run of its own, since a task that spins takes a core away from the work.
 """
 
 import asyncio
-import functools
 import gc
 import importlib
 import threading
@@ -21,7 +20,7 @@ from examples.benchmarks.measures import on_uvloop
 
 _TASKS = 8
 _BEAT_SECONDS = 0.001
-ON_LOOP, THREAD = "on the loop", "PyTorch in a thread"
+ON_LOOP, TORCH, THREAD = "on the loop", "PyTorch on the loop", "PyTorch in a thread"
 
 
 def _mlp(nn: Any) -> Any:
@@ -57,13 +56,14 @@ def _classifier(library: str, name: str) -> tuple[Callable[[], Any], Any, Any]:
 
 
 def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
-    library = "torch" if how == THREAD else "agrad"
+    is_torch = how in (TORCH, THREAD)
+    library = "torch" if is_torch else "agrad"
     if name == "lora":
-        loss, optimizer, watched = (lora.torch_model if how == THREAD else lora.agrad_model)(32)
+        loss, optimizer, watched = (lora.torch_model if is_torch else lora.agrad_model)(32)
     else:
         loss, optimizer, watched = _classifier(library, name)
     lib, lock = importlib.import_module(library), threading.Lock()
-    grad = lib.autograd.grad if how == THREAD else lib.grad_sync
+    grad = lib.autograd.grad if is_torch else lib.grad_sync
     gradient = np.array(grad(loss(), [watched])[0])
 
     def plain_step() -> None:
@@ -80,11 +80,17 @@ def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
         await loss().backward(max_staleness=10**6)
         optimizer.step()
 
-    step: Callable[[], Awaitable[None]] = on_loop
-    if how != ON_LOOP:
-        step = functools.partial(
-            *((asyncio.to_thread, torch_step) if how == THREAD else (lib.compute, plain_step))
-        )
+    async def torch_on_loop() -> None:
+        torch_step()
+        await asyncio.sleep(0)
+
+    ways: dict[str, Callable[[], Awaitable[None]]] = {
+        "agrad": lambda: lib.compute(plain_step),
+        ON_LOOP: on_loop,
+        TORCH: torch_on_loop,
+        THREAD: lambda: asyncio.to_thread(torch_step),
+    }
+    step = ways[how]
     gc.freeze()  # else a full collection walks every imported module, on the loop
 
     async def learn() -> None:
@@ -105,7 +111,7 @@ def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
         late = await intervals(time.perf_counter, _BEAT_SECONDS)
         each = (time.perf_counter() - start) / (steps * _TASKS)
         figures = {"ms": each * 1e3, "ms late, 99%": float(np.percentile(late, 99))}
-        if how != THREAD:
+        if not is_torch:
             figures["ms held"] = max(await intervals(time.thread_time, 0))
         return Sample(figures, gradient)
 
@@ -113,7 +119,7 @@ def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
 
 
 def _case(title: str, name: str, steps: int, rounds: int) -> Case:
-    entries = {how: Entry(train, (how, name, steps)) for how in ("agrad", ON_LOOP, THREAD)}
+    entries = {how: Entry(train, (how, name, steps)) for how in ("agrad", ON_LOOP, TORCH, THREAD)}
     targets = (Target("ms", (ON_LOOP,), 1.15), Target("ms late, 99%", (THREAD,), 1.0))
     return Case(f"compute: 8 tasks train {title}", entries, targets, rounds)
 
