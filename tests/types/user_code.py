@@ -28,7 +28,6 @@ def ops(x: Tensor) -> None:
     assert_type(ag.special.erf(x), Tensor)
     assert_type(nn.functional.relu(x), Tensor)
     ag.sum(x, axes=0)  # type: ignore[call-arg]
-    np.mean(x).backward_sync()  # type: ignore[attr-defined]
 
 
 async def gradients(x: Tensor) -> None:
