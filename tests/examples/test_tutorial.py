@@ -61,7 +61,7 @@ def test_the_loop_ticks_while_the_network_trains(tmp_path):
     assert int(ticks) > 1
 
 
-def test_the_service_learns_refuses_bad_points_and_remembers_after_a_restart(tmp_path):
+def test_the_service_learns_withstands_bad_points_and_remembers_after_a_restart(tmp_path):
     with service(tmp_path) as address:
         printed = run("teach.py", tmp_path, address)
         learned = httpx.get(f"{address}/predict?x=1.5").json()
@@ -73,3 +73,5 @@ def test_the_service_learns_refuses_bad_points_and_remembers_after_a_restart(tmp
     assert abs(after - 0.997) < 0.1 < abs(before - 0.997)
     with service(tmp_path) as address:
         assert httpx.get(f"{address}/predict?x=1.5").json() == learned
+        httpx.post(f"{address}/learn", json=[[10, 10]]).raise_for_status()  # an outlier
+        assert abs(httpx.get(f"{address}/predict?x=1.5").json()["y"] - learned["y"]) < 0.5
