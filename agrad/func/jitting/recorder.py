@@ -71,7 +71,7 @@ class Recorder(Interpreter):
 
     def argument(self, original: Value) -> Value:
         """A stand-in to give the function, which may also close over today's argument."""
-        tensor = of_same_kind(object.__new__(usual_type(original)), original)
+        tensor: Value = of_same_kind(object.__new__(usual_type(original)), original)
         tensor._node = original._node  # the node before the array: see Note [Writes]
         tensor._array = original._array.view()
         for name, value in getattr(original, "__dict__", {}).items():

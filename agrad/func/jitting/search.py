@@ -131,7 +131,7 @@ class Search:
         self.names.update(code.co_freevars)
 
     def _inside_object(self, thing: Any, path: Path) -> Links:
-        kind = type(thing)
+        kind: type = type(thing)
         slots, bases = _layout(kind, self._package)
         own = vars(thing).copy() if kind.__dictoffset__ else {}
         if not (own or slots or bases):
