@@ -38,7 +38,7 @@ class Closure:
         paths = self.search.paths(tensor)
         if not paths:
             return weakref.ref(tensor)  # if it dies, whatever held it holds another
-        return paths[0].follow if len(paths) == 1 else functools.partial(_common_end, paths)
+        return paths[0].follower() if len(paths) == 1 else functools.partial(_common_end, paths)
 
     def assumptions(self, read: Iterable[Value], held: Sequence[Value]) -> Iterator[Assumption]:
         """What must stay so for the finders of the tensors `read` to find what the function would.

@@ -12,6 +12,7 @@ from agrad.func.jitting.outside import describe
 from agrad.func.jitting.recorded_graph import RecordedGraph
 from agrad.func.jitting.recorder import Recorder
 from agrad.func.jitting.results import Results
+from agrad.func.jitting.search import WAY_IS_GONE
 from agrad.func.jitting.steps import Segment, segments
 from agrad.graph.node import Node
 from agrad.graph.value import Value
@@ -56,7 +57,10 @@ class Program:
                 return None
         tensors = arguments.copy()
         for find, description in self._closed_over:
-            tensor = find()
+            try:
+                tensor = find()
+            except WAY_IS_GONE:
+                return None
             if not isinstance(tensor, Value) or describe(tensor) != description:
                 return None
             tensors.append(tensor)

@@ -29,6 +29,7 @@ _WRAPPERS = {
     property: ("fget",),
     functools.partial: ("func", "args", "keywords"),
 }
+WAY_IS_GONE = (LookupError, AttributeError, TypeError, ValueError)  # what a hop may raise
 _CONTENTS = operator.attrgetter("cell_contents")
 
 
@@ -53,9 +54,13 @@ class Path(NamedTuple):
         try:
             for hop in self.hops:
                 thing = hop(thing)
-        except (LookupError, AttributeError, TypeError, ValueError):
+        except WAY_IS_GONE:
             return None
         return thing
+
+    def follower(self) -> Callable[[], Any]:
+        """A quicker `follow`, which may raise one of `WAY_IS_GONE` instead of giving None."""
+        return functools.partial(self.hops[0], self.start) if len(self.hops) == 1 else self.follow
 
     def then(self, hop: Callable[[Any], Any], owner: Any, name: str = "") -> Path:
         return Path(self.start, (*self.hops, hop), name or self.name, owner, self.watched)

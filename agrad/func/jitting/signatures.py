@@ -42,26 +42,29 @@ class Arguments:
         self.signature = (grad_mode, self._key(args), self._key(kwargs) if kwargs else None)
 
     def _key(self, item: Any) -> Any:
-        if not isinstance(item, Value):
-            if isinstance(item, _SEQUENCES):
-                return type(item), *map(self._key, item)
-            if isinstance(item, dict):
-                return type(item), *[(key, self._key(x)) for key, x in item.items()]
-            if not is_input(item):
-                return self._compared(item)
-        if id(item) in self.originals:
-            return [*self.originals].index(id(item))
-        self.originals[id(item)] = item
-        if type(item) is np.ndarray:  # a copy, since it may be written before backward reads it
-            item = as_buffer(wrap(copy_with_gaps(item)))
-        elif not isinstance(item, Value):
-            item = wrap(item)
-        self.tensors.append(item)
-        description = describe(item)
-        if type(item) is not Value.result_type:  # such as a `Parameter`, which takes attributes
-            attributes = getattr(item, "__dict__", None)
-            description += (type(item), _by_value(attributes) if attributes else None)
-        return description if description[0] else (description, is_scalar(item))
+        kind = type(item)
+        if kind is Value.result_type:
+            tensor = item
+        elif kind is np.ndarray and is_input(item):
+            # A copy, since its owner may write to it before backward reads it.
+            tensor = as_buffer(wrap(copy_with_gaps(item)))
+        elif isinstance(item, _SEQUENCES):
+            return kind, *map(self._key, item)
+        elif isinstance(item, dict):
+            return kind, *[(key, self._key(x)) for key, x in item.items()]
+        elif is_input(item):
+            tensor = item if isinstance(item, Value) else wrap(item)
+        else:
+            return self._compared(item)
+        if (key := id(item)) in self.originals:
+            return [*self.originals].index(key)
+        self.originals[key] = item
+        self.tensors.append(tensor)
+        description = describe(tensor)
+        if type(tensor) is not Value.result_type:  # such as a `Parameter`, which takes attributes
+            attributes = getattr(tensor, "__dict__", None)
+            description += (kind, _by_value(attributes) if attributes else None)
+        return description if description[0] else (description, is_scalar(tensor))
 
     def _compared(self, item: Any) -> Any:
         self.others.append(item)
