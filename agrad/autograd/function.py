@@ -20,7 +20,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agrad.autograd.kept_arguments import KeptArguments, containers_in
-from agrad.engine.backward.gradients import accept, refuse_second_derivative
+from agrad.engine.backward.gradients import (
+    accept,
+    is_independent,
+    refuse_second_derivative,
+    watch_for_reads,
+)
 from agrad.engine.backward.visit import Procedure, Steps, Visit
 from agrad.engine.drivers.requests import UserCode
 from agrad.errors import NotDifferentiableError
@@ -334,6 +339,8 @@ class _Backward(Procedure):
         ]
         if saved._kept is not None:
             saved._kept.restore(self.name)
+        if create_graph := visit.call.options.create_graph:
+            watch_for_reads(grads)
         result = yield UserCode(what, self._function.backward, (saved, *grads))
 
         results = list(result) if isinstance(result, tuple | list) else [result]
@@ -343,7 +350,8 @@ class _Backward(Procedure):
                 "Return one per argument of apply(), with None for those that need none."
             )
         broadcast = [spec[0] for spec in self._outputs if spec]
-        create_graph, parts = visit.call.options.create_graph, []
+        independent = [is_independent(x, grads) for x in results] if create_graph else []
+        parts = []
         for position, receiver in zip(self._recorded, receivers, strict=True):
             returned, part = results[position], None
             if receiver is not None and returned is not None:
@@ -351,7 +359,9 @@ class _Backward(Procedure):
                 part = accept(returned, receiver, source, create_graph, also=broadcast)
                 if create_graph:
                     also = () if isinstance(returned, Value) else node.parents
-                    part = refuse_second_derivative(part, given.values(), source, also)
+                    part = refuse_second_derivative(
+                        part, given.values(), source, independent[position], also
+                    )
             parts.append(part)
         return parts
 

@@ -51,6 +51,8 @@ class ReadOnly:
 
 # Marks a root that has been written in part, and so probably will be again. See Note [Rows].
 FILLING = object()
+# Marks a root that was made as zeros and has not been written, so it depends on nothing.
+BLANK = object()
 
 
 def mark_view(tensor: V, base: Value, function: Callable[..., Any], settings: tuple[Any, ...]) -> V:

@@ -9,7 +9,7 @@ from agrad.graph.leaf import Version
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import array_of
 from agrad.graph.views import ReadOnly
-from agrad.tensors.watched import usual_type
+from agrad.graph.watched import usual_type
 
 T = TypeVar("T", bound=Tensor)
 

@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 from agrad.errors import NotDifferentiableError
 from agrad.graph.scalars import as_buffer, of_same_kind
 from agrad.graph.value import Tensor, Value, array_of, concrete, is_recorded, wrap
+from agrad.graph.watched import usual_type
 from agrad.primitives.strides import is_dense
 from agrad.tensors.scipy_advice import advice
-from agrad.tensors.watched import usual_type
 
 _USUAL_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))  # which repr leaves out
 _OWN_SLOTS = frozenset({"_array", "_leaf", "_node", "_view"})

@@ -20,10 +20,10 @@ from agrad.graph.leaf import Leaf, Version
 from agrad.graph.node import Node
 from agrad.graph.value import Value
 from agrad.graph.views import held_array
+from agrad.graph.watched import watched_type
 from agrad.modes import MODE
 from agrad.ops.indexing.keys import Key
 from agrad.ops.indexing.subscripts import cost_of_put, record_put, store
-from agrad.tensors.watched import watched_type
 
 
 def install(tensor: Value, array: Any, node: Node | None) -> None:

@@ -11,11 +11,11 @@ from agrad.graph.leaf import Version
 from agrad.graph.node import Shape
 from agrad.graph.value import Value
 from agrad.graph.views import View, held_array, views_of
+from agrad.graph.watched import usual_type, watched_type
 from agrad.ops.indexing.keys import Key, is_basic, places_of
 from agrad.ops.indexing.subscripts import get_slice
 from agrad.primitives.operands import holds_tensor
 from agrad.primitives.strides import memory_order
-from agrad.tensors.watched import usual_type, watched_type
 
 Band = tuple[int, int, int]  # an axis, and the first and last place on it that a slice takes
 _ANYWHERE = (-1, 0, 0)

@@ -18,7 +18,7 @@ from agrad.forks import GRAPH_LOCK
 from agrad.graph.leaf import Version
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Tensor, Value, alias, array_of, is_recorded, wrap
-from agrad.graph.views import FILLING, View, held_array
+from agrad.graph.views import BLANK, FILLING, View, held_array
 from agrad.modes import MODE
 from agrad.ops.indexing.keys import Key, as_key, is_basic
 from agrad.ops.indexing.subscripts import get_slice, storable, with_view
@@ -114,6 +114,8 @@ def _write(
     root, path = writable_root(target)
     if MODE.get().enabled:
         _check_recordable(root, source)
+    if getattr(root, "_view", None) is BLANK:
+        as_buffer(root)
     while not _change_root(root, path, change, key, keeps_layout):
         pass  # another thread or task wrote meanwhile, and its update must not be lost
     if marks_views:

@@ -180,10 +180,33 @@ def test_a_gradient_computed_off_the_graph_refuses_a_second_derivative(place, cu
         ag.grad_sync(slope, x)
 
 
-def test_a_hook_that_blocks_a_gradient_with_zeros_has_a_second_derivative():
+@pytest.mark.parametrize(
+    "block",
+    [np.zeros_like, lambda g: np.zeros(g.shape), lambda g: np.zeros_like(g) if g > 1 else g],
+)
+def test_a_hook_that_blocks_a_gradient_with_zeros_has_a_second_derivative(block):
     x = leaf(3.0)
-    (slope,) = ag.grad_sync(hooked(x, np.zeros_like) ** 2 + x * x, x, create_graph=True)
+    (slope,) = ag.grad_sync(hooked(x, block) ** 2 + x * x, x, create_graph=True)
     assert ag.grad_sync(slope, x)[0].item() == 2
+
+
+@pytest.mark.parametrize(
+    ("place", "shift"),
+    [
+        ("hook", lambda g: g.numpy() - 6),
+        ("hook", lambda g: (g * 1).numpy() - 6),
+        ("hook", lambda g: np.zeros_like(g).__iadd__(g.numpy() - 6)),
+        ("function", lambda g: g.detach() - 6),
+        ("function", lambda g: ag.tensor(g.numpy() - 6)),
+    ],
+)
+def test_a_gradient_off_the_graph_is_refused_where_it_is_zero_by_chance(place, shift):
+    x = leaf(3.0)
+    copy = function(lambda ctx, x: x * 1, lambda ctx, g: shift(g))
+    y = hooked(x, shift) if place == "hook" else copy(x)
+    (slope,) = ag.grad_sync(y * y + x * x, x, create_graph=True)
+    with pytest.raises(ag.NotDifferentiableError, match="no derivative of its own"):
+        ag.grad_sync(slope, x)
 
 
 def test_a_gradient_off_the_graph_is_refused_at_a_minimum_too():

@@ -12,6 +12,8 @@ from agrad.errors import GradientShapeError, NotDifferentiableError
 from agrad.graph import costs
 from agrad.graph.node import Node, Rules, Shape
 from agrad.graph.value import Value, array_of, plain, wrap
+from agrad.graph.views import BLANK
+from agrad.graph.watched import usual_type, watched_type
 from agrad.primitives.subclasses import MASKED, is_masked
 
 
@@ -70,25 +72,49 @@ def accept(
     return conform(array, node)
 
 
+def watch_for_reads(grads: Iterable[Value | None]) -> None:
+    """Before the user's code gets these gradients: prepare for `is_independent`."""
+    for grad in grads:
+        if grad is not None:
+            grad.__class__ = watched_type(type(grad), _stop_watching)
+
+
+def _stop_watching(grad: Value) -> Any:
+    grad.__class__ = usual_type(grad)
+    return grad._array
+
+
+def is_independent(returned: Any, grads: Iterable[Value | None]) -> bool:
+    """Whether what the user's code returned cannot have been computed from these gradients."""
+    return getattr(returned, "_view", None) is BLANK or all(
+        grad is None or type(grad) is not usual_type(grad) for grad in grads
+    )
+
+
 def refuse_second_derivative(
-    part: Any, given: Collection[Any], source: str, depends_on: Sequence[Node] = ()
+    part: Any,
+    given: Collection[Any],
+    source: str,
+    independent: bool,
+    depends_on: Sequence[Node] = (),
 ) -> Any:
     """Make differentiating a gradient that was computed off the graph fail, rather than give 0.
 
-    It was computed from the gradients `given`, and is known to depend on the nodes `depends_on`.
+    It stands for the gradients `given`, and is known to depend on the nodes `depends_on`. Zeros
+    are a true constant only if they are `independent`: `g - target` may be zero by chance.
     """
 
     def refuse(grad: Any, saved: Any) -> NoReturn:
         raise NotDifferentiableError(
             f"{source} is a plain array or a detached tensor, so it has no derivative of its own. "
             "For higher derivatives, compute it from the incoming gradient (and a Function's "
-            "ctx.saved_tensors) with np.* functions."
+            "ctx.saved_tensors) with np.* functions. To block it, return np.zeros_like(grad)."
         )
 
     sources = [*depends_on, *_nodes_of(given)]
     if not sources or _nodes_of([part]):
         return part
-    all_zeros = not depends_on and not plain(part).any()
+    all_zeros = independent and not depends_on and not plain(part).any()
     if all_zeros and any(plain(grad).any() for grad in given):
         return part  # zeros for a gradient that had values: it was blocked on purpose
     op = Rules("gradient off the graph", (refuse,) * len(sources))

@@ -6,7 +6,12 @@ import time
 from collections.abc import Callable, Collection, Generator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from agrad.engine.backward.gradients import accept, refuse_second_derivative
+from agrad.engine.backward.gradients import (
+    accept,
+    is_independent,
+    refuse_second_derivative,
+    watch_for_reads,
+)
 from agrad.engine.drivers.requests import InnerCall, Kernel, UserCode
 from agrad.engine.instruments import Span
 from agrad.graph import costs
@@ -132,12 +137,16 @@ def _run_hook(what: str, hook: Any, grad: Any, node: Node, create_graph: bool) -
     """A hook changes the gradient by returning another, or by writing to the one that it got."""
     given = as_buffer(as_value(grad))
     array = given._array
+    if create_graph:
+        watch_for_reads([given])
     changed = yield UserCode(what, hook, (given,))
     if changed is None and given._array is array:
         return grad
     source = f"the result of {what}"
     part = accept(given if changed is None else changed, node, source, create_graph)
-    return refuse_second_derivative(part, [grad], source) if create_graph else part
+    if not create_graph:
+        return part
+    return refuse_second_derivative(part, [grad], source, is_independent(changed, [given]))
 
 
 def run_large_sum(visit: Visit, flow: Flow) -> Steps:

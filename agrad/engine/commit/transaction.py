@@ -91,8 +91,10 @@ class Transaction:
         """Give every leaf its part, all or none, and queue the hooks that follow."""
         if self._max_staleness is None and (stale := self._describe_staleness(0)):
             warn(
-                f"{stale} The gradient is right for the value that it saw. Pass max_staleness=n "
-                "to accept up to n writes in silence.",
+                f"{stale} The gradient is right for the value that it saw. To accept up to n "
+                "writes in silence, pass max_staleness=n to backward() or ag.grad(). Under a "
+                "transform of ag.func, read weights that others train through .detach(), or "
+                "model.snapshot().requires_grad_(False).",
                 StaleGradientWarning,
             )
         gradients, key, precomputed = self._gradients, place.key, self._precomputed

@@ -30,13 +30,13 @@ from agrad.graph.patches import PATCHED_FROM, dense
 from agrad.graph.scalars import of_same_kind
 from agrad.graph.value import Value, wrap
 from agrad.graph.views import held_array
+from agrad.graph.watched import usual_type
 from agrad.modes import MODE
 from agrad.primitives.bound_rules import BoundRules
 from agrad.primitives.constant_op import ConstantOp, as_followed
 from agrad.primitives.op import Op
 from agrad.primitives.operands import frozen, holds_tensor, unwrapped
 from agrad.primitives.strides import copy_with_gaps
-from agrad.tensors.watched import usual_type
 
 # These take a Python number as they take a 0-d array of the other operand's dtype, only slower.
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide)

@@ -14,6 +14,7 @@ from agrad.graph import costs
 from agrad.graph.kernels import run_kernel
 from agrad.graph.scalars import as_buffer
 from agrad.graph.value import Tensor, Value, plain, wrap
+from agrad.graph.views import BLANK
 from agrad.ops.indexing.subscripts import storable
 from agrad.ops.shape.reshaping import Order, refuse_subok
 from agrad.primitives import batching
@@ -118,6 +119,12 @@ def _new(values: Any) -> Array:
     return as_buffer(wrap(numeric_array(values)))
 
 
+def _blank(zeros: Any) -> Array:
+    tensor = _new(zeros)
+    tensor._view = BLANK
+    return tensor
+
+
 def _check_device(device: Device) -> None:
     if device not in (None, "cpu"):
         raise ValueError(f'tensors live on the device "cpu", not {device!r}.')
@@ -194,7 +201,7 @@ def zeros(
     device: Device = None,
 ) -> Array:
     """A tensor of zeros, which recorded values can be assigned into."""
-    return _new(np.zeros(shape, dtype, order, device=device))
+    return _blank(np.zeros(shape, dtype, order, device=device))
 
 
 @implements(np.ones)
@@ -245,7 +252,7 @@ def zeros_like(
     refuse_subok(subok)
     model = metadata(operand(a))
     cost = _filling_cost(model.shape if shape is None else shape)
-    return _new(run_kernel("zeros", cost, np.zeros_like, model, dtype, order, True, shape))
+    return _blank(run_kernel("zeros", cost, np.zeros_like, model, dtype, order, True, shape))
 
 
 @implements(np.ones_like)
