@@ -130,7 +130,14 @@ class StepQueue:
                 with GRAPH_LOCK:
                     self._install_through(goal, needs)
                 continue
-            with fence(), GRAPH_LOCK:  # the last resort against a writer who never pauses
+            # Without giving way, only a writer on another thread can come in between.
+            with fence():
+                compute_all(needs, 0.0)
+            with GRAPH_LOCK:
+                self._install_through(goal, needs)
+                if goal.done:
+                    continue
+            with fence(), GRAPH_LOCK:  # the last resort against a thread that never pauses
                 while not goal.done:
                     compute_all(needs := goal.needs, 0.0)
                     self._install_through(goal, needs)

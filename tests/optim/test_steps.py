@@ -225,3 +225,22 @@ async def test_tasks_that_clip_and_step_each_apply_their_own_clipped_gradient():
 
     await asyncio.gather(*(ag.compute(learn, number) for number in range(6)))
     assert (w[:6].tolist(), norms) == (pytest.approx([-3] * 6), [100] * 18)
+
+
+async def test_a_step_that_tasks_keep_restarting_holds_no_lock_that_threads_need():
+    def rule(value, grad, state):
+        other = threading.Thread(target=lambda: step_with(SGD([leaf(0.0)], 1), 1))
+        other.start()
+        other.join(5)
+        blocked.append(other.is_alive())
+        return value, state
+
+    w, blocked = leaf(np.zeros(LARGE)), []
+    task = asyncio.ensure_future(steps(Digits([w], rule), [0]))
+    while not task.done():
+        with ag.no_grad():
+            w += 1
+        await turns(1)
+    assert task.result() == [None]
+    assert len(blocked) > 1
+    assert not any(blocked)
