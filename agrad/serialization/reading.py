@@ -11,13 +11,13 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from agrad.graph.value import wrap
 from agrad.serialization.structure import (
     DTYPES,
     FORMAT,
     FORMAT_KEY,
     ORDER_KEY,
     STRUCTURE_KEY,
+    loaded,
     rebuilt,
 )
 
@@ -42,7 +42,7 @@ def read(path: str) -> dict[Any, Any]:
             return dict(rebuilt(json.loads(metadata[STRUCTURE_KEY]), arrays))
         # Another tool may have added or removed tensors, and kept the metadata.
         order = [name for name in json.loads(metadata.get(ORDER_KEY, "[]")) if name in arrays]
-        return {name: wrap(arrays[name]) for name in (*order, *arrays)}
+        return {name: loaded(arrays[name]) for name in (*order, *arrays)}
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(
             f"{path} is damaged: its metadata does not match its tensors ({error!r}). "

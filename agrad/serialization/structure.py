@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from agrad.graph.scalars import as_buffer
 from agrad.graph.value import concrete, wrap
 from agrad.modes import MODE
 
@@ -46,12 +47,17 @@ def rebuilt(structure: Any, arrays: Arrays) -> Any:
         return structure
     ((kind, content),) = structure.items()
     if kind == "tensor":
-        return wrap(arrays[content])
+        return loaded(arrays[content])
     if kind == "complex":
-        return wrap(arrays[content].view(np.complex128)[..., 0])
+        return loaded(arrays[content].view(np.complex128)[..., 0])
     if kind == "dict":
         return {key: rebuilt(value, arrays) for key, value in content}
     return {"list": list, "tuple": tuple}[kind](rebuilt(item, arrays) for item in content)
+
+
+def loaded(array: NDArray[Any]) -> Any:
+    """A tensor that `*=` changes in place even if it has no axes. See Note [Scalars]."""
+    return as_buffer(wrap(array))
 
 
 def stored(array: NDArray[Any]) -> NDArray[Any]:
@@ -62,7 +68,7 @@ def stored(array: NDArray[Any]) -> NDArray[Any]:
 
 def _flattened(value: Any, trail: tuple[Any, ...], arrays: Arrays) -> Any:
     name = ".".join(map(str, trail))
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic) and value.dtype.kind not in "mM":  # a time would lose its unit
         value = value.item()
     if isinstance(value, None | bool | int | float | str):
         return value

@@ -258,3 +258,19 @@ def test_saving_keeps_permissions_and_links(path):
     ag.save({"new": 1}, link)
     assert (ag.load(path), stat.S_IMODE(path.stat().st_mode)) == ({"new": 1}, 0o640)
     assert link.is_symlink()
+
+
+@pytest.mark.parametrize("others", [{}, {"phase": ag.tensor(2j)}])
+def test_a_loaded_tensor_without_axes_is_changed_in_place(others, tmp_path):
+    state = {"scale": ag.tensor(3.0), **others}
+    ag.save(state, tmp_path / "state")
+    loaded = ag.load(tmp_path / "state")
+    for tensor in loaded.values():
+        tensor *= 2
+    assert [x.item() for x in loaded.values()] == [2 * x.item() for x in state.values()]
+
+
+@pytest.mark.parametrize("time", [np.datetime64(5, "ns"), np.timedelta64(5, "ns")])
+def test_a_time_is_refused_and_not_saved_as_a_bare_number(time, tmp_path):
+    with pytest.raises(TypeError, match="cannot save `time`"):
+        ag.save({"time": time}, tmp_path / "state")
