@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from agrad.graph.interpreter import Interpreter
 from agrad.modes import MODE
 from agrad.nn.hooks import Hooks
+from agrad.nn.redirection import CALLS, is_redirected
 from agrad.nn.tree import CONTAINERS, entries, search
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class _Unchanged:
         self._containers = [(x, _contents(x)) for x in _mutable_containers(self._values)]
 
     def __call__(self) -> bool:
+        if CALLS.get() and is_redirected(self._module):
+            return False
         if not _same(vars(self._module).values(), self._values):
             return False
         for container, contents in self._containers:

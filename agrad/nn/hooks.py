@@ -59,9 +59,9 @@ class ForwardHook:
         task = current_task()
         return self in _TASK_HOOKS.get() if task is None else task is self._task
 
-    def _run(self, module: Any, args: Any, kwargs: Any, *output: Any) -> Any:
+    def _run(self, hooks: Hooks, module: Any, args: Any, kwargs: Any, *output: Any) -> Any:
         given = (args, kwargs) if self._with_kwargs else (args,)
-        result = self._function(module, *given, *output)
+        result = hooks.function_of(self)(module, *given, *output)
         if result is None:  # so it is there for what it does in Python, which no replay would do
             unrepeatable("calls a module whose forward hook returns nothing")
         return result
@@ -72,6 +72,18 @@ class Hooks:
 
     def __init__(self, hooks: tuple[ForwardHook, ...] = ()) -> None:
         self.all = hooks
+        self._rebound: dict[ForwardHook, Callable[..., Any]] = {}
+
+    def for_twin(self, rebind: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Hooks:
+        """The same hooks, which use the twin's weights where they used the original's."""
+        twin = Hooks(self.all)
+        for hook in twin.all:
+            if (function := rebind(self.function_of(hook))) is not hook._function:
+                twin._rebound[hook] = function
+        return twin
+
+    def function_of(self, hook: ForwardHook) -> Callable[..., Any]:
+        return _nothing if hook._removed else self._rebound.get(hook, hook._function)
 
     def add(self, hook: ForwardHook, prepend: bool) -> ForwardHook:
         with GRAPH_LOCK:
@@ -86,14 +98,14 @@ class Hooks:
         """`module.forward(*args, **kwargs)`, with the hooks around it."""
         hooks = self.applying()
         for hook in hooks:
-            if hook._is_pre and (result := hook._run(module, args, kwargs)) is not None:
+            if hook._is_pre and (result := hook._run(self, module, args, kwargs)) is not None:
                 args, kwargs = _arguments(result, kwargs, hook._with_kwargs)
         output = module.forward(*args, **kwargs)
         after = [hook for hook in hooks if not hook._is_pre]
 
         def finish(output: Any) -> Any:
             for hook in after:
-                if (result := hook._run(module, args, kwargs, output)) is not None:
+                if (result := hook._run(self, module, args, kwargs, output)) is not None:
                     output = result
             return output
 
@@ -101,7 +113,8 @@ class Hooks:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle takes the hooks along, apart from those that belong to a task."""
-        return {"all": tuple(hook for hook in self.all if not (hook._task_only or hook._removed))}
+        kept = tuple(hook for hook in self.all if not (hook._task_only or hook._removed))
+        return {"all": kept, "_rebound": {x: self._rebound[x] for x in kept if x in self._rebound}}
 
 
 async def _then(output: Awaitable[Any], finish: Callable[[Any], Any]) -> Any:

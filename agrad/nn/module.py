@@ -15,7 +15,8 @@ from agrad.nn import loading, twins
 from agrad.nn.assumptions import assume_unchanged
 from agrad.nn.hooks import ForwardHook, Hooks
 from agrad.nn.loading import IncompatibleKeys
-from agrad.nn.parameter import Parameter
+from agrad.nn.parameter import Parameter, is_fixed
+from agrad.nn.redirection import CALLS, redirected
 from agrad.nn.substitution import Substitution
 from agrad.nn.tree import Tree
 
@@ -54,6 +55,8 @@ class Module(Tree):
     def __call__(self: _HasForward[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """`forward(*args, **kwargs)`, with the hooks around it."""
         module: Any = self
+        if CALLS.get():
+            self = module = redirected(module)
         if MODE.get().interpreter is not None:
             assume_unchanged(module)
         if module._hook_registry is None or not module._hook_registry.all:
@@ -66,6 +69,11 @@ class Module(Tree):
             raise TypeError(
                 f"`{name}` is a Parameter, and would no longer be trained or saved. To change its "
                 f"values, use `with ag.no_grad(): module.{name}.assign(values)`."
+            )
+        if self._buffers.get(name) and value is not None and is_fixed(vars(self).get(name)):
+            raise ValueError(
+                f"`{name}` is a saved buffer of a snapshot, and a new value would never reach the "
+                "model. Run this on the module that the snapshot was taken from."
             )
         if name in self._buffers and not isinstance(value, Tensor | None):
             value = Tensor(value)
@@ -219,4 +227,4 @@ class Module(Tree):
         strict: bool,
     ) -> Any:
         """What `ag.func.functional_call` does. `func` lies below `nn`, and cannot import it."""
-        return Substitution(self, dicts, tie_weights, strict).call(args, kwargs)
+        return Substitution(redirected(self), dicts, tie_weights, strict).call(args, kwargs)

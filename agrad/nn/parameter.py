@@ -63,6 +63,10 @@ _GIVEN = ReadOnly(
     "this parameter stands in for a value that was given to functional_call, which a write to it "
     "would not reach. Change that value before the call."
 )
+_GIVEN_ARRAY = ReadOnly(
+    "this buffer stands in for an array that was given to functional_call, which a write to it "
+    "would not reach. Give it as a tensor, or leave it out. To update no statistics, call eval()."
+)
 
 
 def fixed(tensor: Tensor, is_buffer: bool) -> Tensor:
@@ -86,12 +90,17 @@ def as_parameter(value: Tensor, like: Parameter) -> Tensor:
     return _GIVEN.guard(stand_in)
 
 
+def given_array(copy: Tensor) -> Tensor:
+    """The stand-in for a buffer whose value was given as a plain array."""
+    return _GIVEN_ARRAY.guard(copy)
+
+
 def original(tensor: Any) -> Any:
     """For a buffer of a snapshot, the live buffer. Anything else is returned as it is."""
     return tensor.original if isinstance(tensor, _FixedBuffer) else tensor
 
 
-def is_fixed(tensor: Tensor) -> bool:
+def is_fixed(tensor: object) -> bool:
     """Whether this tensor belongs to a snapshot."""
     return getattr(tensor, "_view", None) is _FIXED
 

@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agrad import Tensor
-from agrad.nn.parameter import Parameter, as_parameter
+from agrad.nn.parameter import Parameter, as_parameter, given_array
+from agrad.nn.redirection import redirecting
 from agrad.nn.tree import Tree
 from agrad.nn.twins import Place, Twins
 
@@ -51,14 +52,16 @@ class Substitution:
         self._before = [vars(twin).copy() for _, twin in self._twins.pairs]
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        output = self._twin(*args, **kwargs)
+        with redirecting(self._twins.pairs):
+            output = self._twin(*args, **kwargs)
         if inspect.isawaitable(output):
             return self._finish_later(output)
         self._write_back()
         return output
 
     async def _finish_later(self, output: Awaitable[Any]) -> Any:
-        result = await output
+        with redirecting(self._twins.pairs):
+            result = await output
         self._write_back()
         return result
 
@@ -102,7 +105,9 @@ def _stand_in(name: str, value: Any, own: Tensor) -> Tensor:
         tensor = value if isinstance(value, Tensor) else Tensor(value)
     except TypeError:
         raise TypeError(f"`{name}` must be a tensor or an array, not {value!r:.60}.") from None
-    return as_parameter(tensor, own) if isinstance(own, Parameter) else tensor
+    if isinstance(own, Parameter):
+        return as_parameter(tensor, own)
+    return tensor if tensor is value else given_array(tensor)
 
 
 def _check_known(values: Mapping[str, Any], own: Mapping[str, Any], module: Module) -> None:

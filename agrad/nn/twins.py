@@ -7,10 +7,12 @@ tasks may use it, or make twins of it, meanwhile.
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
+import operator
 import weakref
 from collections.abc import Mapping
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from agrad import Tensor
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound="Module")
 Place: TypeAlias = tuple[int, str]  # a module's id, and a tensor's name within that module
+
+_BINDABLE = (MethodType, FunctionType, functools.partial)
 
 
 class Twins:
@@ -63,6 +67,12 @@ class Twins:
             self._new[id(value)] = self._rebuilt(value, module, name)
         return self._new[id(value)]
 
+    def _member(self, value: Any) -> Any:
+        """`_translated` for what a hook holds. It collects into the rest, so that is not copied."""
+        if isinstance(value, Tree | Tensor):
+            return self._new.get(id(value), value)
+        return _rebound(value, self._member) if type(value) is MethodType else value
+
     def _rebuilt(self, value: Any, module: Module, name: str) -> Any:
         def translated(part: Any) -> Any:
             return self._translated(part, module, f"{name}()")
@@ -74,22 +84,17 @@ class Twins:
             ]
             return _changed(value, {key: new for key, old, new in items if new is not old})
         if type(value) is Hooks:
-            return Hooks(value.all)
+            return value.for_twin(lambda hook: _rebound(hook, self._member))
         if type(value) is weakref.ref:
             twin = self._new.get(id(value()), value())
             return value if twin is value() else weakref.ref(twin)
-        if not callable(value) or isinstance(value, type):
+        if isinstance(value, type):
             return value
+        if not callable(value):
+            return _with_fields(value, translated)
         # A callable that is bound to the original would compute with the original's weights.
-        if type(value) is MethodType:
-            owner = translated(value.__self__)
-            return value if owner is value.__self__ else MethodType(value.__func__, owner)
-        if type(value) is functools.partial:
-            parts = (value.func, value.args, value.keywords)
-            function, args, keywords = new = translated(parts)
-            return value if new is parts else functools.partial(function, *args, **keywords)
-        if type(value) is FunctionType:
-            return _with_closure(value, translated)
+        if type(value) in _BINDABLE:
+            return _rebound(value, translated)
         attributes = getattr(value, "__dict__", None)
         if translated(attributes) is attributes:
             return value
@@ -132,6 +137,40 @@ def _changed(container: Any, changes: dict[Any, Any]) -> Any:
     return result
 
 
+def _with_fields(record: Any, translated: Any) -> Any:
+    """A dataclass or a namespace is a container too. Any other object is shared as it is."""
+    if isinstance(record, SimpleNamespace):
+        fields = vars(record).copy()
+    elif dataclasses.is_dataclass(record):
+        fields = {x.name: getattr(record, x.name, None) for x in dataclasses.fields(record)}
+    else:
+        return record
+    if (new := translated(fields)) is fields:
+        return record
+    result = copy.copy(record)
+    for name, value in new.items():
+        object.__setattr__(result, name, value)  # it may be frozen
+    return result
+
+
+def _rebound(function: Any, translated: Any) -> Any:
+    """A method, a partial or a function, with each thing that it is bound to translated."""
+    if type(function) is MethodType:
+        owner = translated(function.__self__)
+        return function if owner is function.__self__ else MethodType(function.__func__, owner)
+    if type(function) is functools.partial:
+        old = (function.func, function.args, function.keywords)
+        new = (translated(old[0]), _each(old[1], translated), _each(old[2], translated))
+        same = all(map(operator.is_, old, new))
+        return function if same else functools.partial(new[0], *new[1], **new[2])
+    return _with_closure(function, translated) if type(function) is FunctionType else function
+
+
+def _each(container: Any, translated: Any) -> Any:
+    items = [(key, item, translated(item)) for key, item in entries(container or ())]
+    return _changed(container, {key: new for key, old, new in items if new is not old})
+
+
 def _with_closure(function: FunctionType, translated: Any) -> FunctionType:
     """The function with its closure and its defaults translated. Other cells stay shared."""
 
@@ -144,8 +183,8 @@ def _with_closure(function: FunctionType, translated: Any) -> FunctionType:
     before = function.__closure__ or ()
     cells = tuple(map(translated_cell, before))
     defaults = (function.__defaults__, function.__kwdefaults__)
-    new_defaults = translated(defaults)
-    if new_defaults is defaults and all(a is b for a, b in zip(cells, before, strict=True)):
+    new_defaults = [_each(some, translated) for some in defaults]
+    if all(map(operator.is_, (*cells, *new_defaults), (*before, *defaults))):
         return function
     twin = FunctionType(function.__code__, function.__globals__, None, new_defaults[0], cells)
     twin.__kwdefaults__ = new_defaults[1]

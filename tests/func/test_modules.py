@@ -97,3 +97,58 @@ async def test_concurrent_calls_see_only_their_own_values():
 def test_values_that_do_not_fit_are_named(given, options, error, message):
     with pytest.raises(error, match=message):
         functional_call(Tied(), given, **options)
+
+
+class Shared:
+    """Neither a module nor a container, so a twin has the very same one."""
+
+
+class Indirect(nn.Module):
+    def __init__(self):
+        self.inner, self.shared = Tied(), Shared()
+        self.shared.inner = self.inner
+
+    def forward(self):
+        return self.shared.inner()
+
+
+def test_a_module_that_is_called_through_another_object_gets_the_given_values():
+    class Nesting(Indirect):
+        def forward(self):
+            return functional_call(self.shared.inner, {"a": 2.0})
+
+    model = Indirect()
+    assert ag.func.grad(lambda a: functional_call(model, {"inner.a": a}))(1.0) == 110
+    assert model().item() == 111
+    assert functional_call(Nesting(), {"inner.c": 5.0}).item() == 225
+
+
+async def test_a_task_that_outlives_the_call_gets_the_modules_own_values():
+    async def call(module):
+        return module().item()
+
+    class Spawning(Indirect):
+        async def forward(self):
+            during = await asyncio.create_task(call(self.shared.inner))
+            return during, asyncio.create_task(call(self.shared.inner))
+
+    during, later = await functional_call(Spawning(), {"inner.c": 5.0})
+    assert (during, await later) == (115, 111)
+
+
+def test_statistics_that_a_plain_array_would_lose_are_refused_and_none_moves():
+    norm, given, x = nn.BatchNorm1d(1), {"running_var": np.ones(1)}, np.array([[1.0], [3.0]])
+    with pytest.raises(ValueError, match="Give it as a tensor"):
+        functional_call(norm, given, x)
+    assert norm.running_mean.tolist() == [0]
+    np.testing.assert_allclose(functional_call(norm.eval(), given, x).numpy(), x, 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::agrad.JitWarning")
+@pytest.mark.parametrize("order", [(1, 5, 1), (5, 1, 6)])
+def test_jit_keeps_the_given_values_and_the_modules_own_apart(order):
+    model = Indirect()
+    model.shared.inner = ag.func.jit(model.inner)
+    for c in order:
+        output = model() if c == 1 else functional_call(model, {"inner.c": float(c)})
+        assert output.item() == 110 + c

@@ -227,3 +227,8 @@ def test_a_checkpoint_that_does_not_count_batches_loads():
     state = nn.BatchNorm2d(2).state_dict()
     del state["num_batches_tracked"]
     assert nn.BatchNorm2d(2).load_state_dict(state) == ([], [])
+
+
+def test_flatten_refuses_axes_in_the_wrong_order():
+    with pytest.raises(ValueError, match="start_dim=2 to come no later"):
+        nn.Flatten(2, 1)(np.ones((2, 3, 4)))

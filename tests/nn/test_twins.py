@@ -1,8 +1,10 @@
 import copy
+import dataclasses
 import functools
 import pickle
 import sys
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -72,6 +74,7 @@ def test_a_snapshots_gradient_is_as_stale_as_the_snapshot():
         lambda twin: twin.gain.assign(3),
         lambda twin: twin.requires_grad_(False).gain.assign(3),
         lambda twin: twin.shift.__iadd__(1),
+        lambda twin: setattr(twin, "shift", twin.shift + 1),
         lambda twin: twin.layers[0]["dense"].weight[0].__imul__(2),
     ],
 )
@@ -118,7 +121,25 @@ def through_outer_module(model):
     return lambda x: outer[0].dense(x)
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Record:
+    layer: nn.Module
+
+
+def through_record(kind, model):
+    model.parts = kind(layer=model.dense)
+    return lambda x: x @ model.parts.layer.weight
+
+
+def through_hook(model):
+    model.register_forward_hook(lambda module, args, output: model.dense(output))
+    return lambda x: x
+
+
 BOUND = {
+    "dataclass": functools.partial(through_record, Record),
+    "namespace": functools.partial(through_record, types.SimpleNamespace),
+    "hook": through_hook,
     "method": lambda model: model.dense.forward,
     "closure": lambda model: lambda x: x @ model.dense.weight,
     "default": lambda model: lambda x, weight=model.dense.weight: x @ weight,
@@ -150,3 +171,43 @@ def test_a_callable_that_cannot_be_bound_to_the_twin_is_named():
     model.helper.layer = model
     with pytest.raises(TypeError, match="`helper` of Linear is or holds a Caller"):
         model.snapshot()
+
+
+class Adapted(nn.Module):
+    def __init__(self):
+        self.base, self.gain = nn.Identity(), nn.Parameter(2.0)
+        self.handle = self.base.register_forward_hook(self.adapt)
+
+    def adapt(self, module, args, output):
+        return output * self.gain
+
+    def forward(self, x):
+        return self.base(x)
+
+
+def test_a_hook_that_is_a_method_follows_each_twin_until_it_is_removed():
+    model = Adapted()
+    twin = model.snapshot()
+    model.load_state_dict({"gain": 5.0})
+    clone = copy.deepcopy(twin)
+    assert [x(1.0).item() for x in (model, twin, twin.snapshot(), clone)] == [5, 2, 2, 2]
+    assert ag.func.grad(lambda gain: ag.func.functional_call(model, {"gain": gain}, 3.0))(1.0) == 3
+    model.handle.remove()
+    assert twin(1.0) == 1
+
+
+def test_a_hook_goes_on_collecting_into_its_own_list_or_object():
+    class Collector:
+        def __call__(self):
+            return self.model(1.0)
+
+        def note(self, module, args, output):
+            self.last = module
+
+    model, seen, collector = nn.Identity(), [], Collector()
+    collector.model = model
+    model.register_forward_hook(lambda module, args, output: seen.append(module))
+    model.register_forward_hook(collector.note)
+    model(1.0)
+    (twin := model.snapshot())(1.0)
+    assert (seen, collector.last) == ([model, twin], twin)

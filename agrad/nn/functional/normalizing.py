@@ -20,6 +20,7 @@ from agrad.nn.parameter import original
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
+from agrad.tensors.roots import writable_root
 
 
 def _operands(
@@ -220,6 +221,9 @@ def _move(
     running: list[Any], targets: list[Any], count: Tensor | None, momentum: float | None
 ) -> None:
     """Read and write in one step, so that no other update gets in between."""
+    for buffer in (*running, count):
+        if isinstance(buffer, Tensor):
+            writable_root(buffer)  # if one is read-only, raise before any has changed
     with no_grad(), GRAPH_LOCK:
         batches = 1 if count is None else plain(count) + 1
         share = 1 / int(batches) if momentum is None else momentum

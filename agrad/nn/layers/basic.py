@@ -84,6 +84,11 @@ class Flatten(Layer):
         start, end = np.lib.array_utils.normalize_axis_tuple(
             (self.start_dim, self.end_dim), x.ndim, allow_duplicate=True
         )
+        if start > end:
+            raise ValueError(
+                f"Flatten needs start_dim={self.start_dim} to come no later than "
+                f"end_dim={self.end_dim}, in an input of shape {x.shape}."
+            )
         merged = math.prod(x.shape[start : end + 1])
         return x.reshape((*x.shape[:start], merged, *x.shape[end + 1 :]))
 
