@@ -21,13 +21,14 @@ def first_difference(old: Program, new: Program) -> tuple[str, Line | None] | No
             return f"gives `{now.name}` another constant or operand than at first", now.line
     if len(old_ops) != len(new_ops):
         return f"runs {len(new_ops)} ops where the first call ran {len(old_ops)}", None
-    results = (
-        [x.results.constants, [old_or_new.get(s) for s in x.results.slots]]
-        for x, old_or_new in ((old, old_constants), (new, new_constants))
-    )
-    if old.results.slots != new.results.slots or not _equal(*results):
+    if not _equal(_returned(old, old_constants), _returned(new, new_constants)):
         return "returns something else than at first", None
     return None
+
+
+def _returned(program: Program, constants: dict[int, Any]) -> list[Any]:
+    results = program.results
+    return [results.slots, results.constants, [constants.get(slot) for slot in results.slots]]
 
 
 def _constants(program: Program) -> dict[int, Any]:

@@ -15,7 +15,7 @@ from agrad.func.jitting.closures import Closure
 from agrad.func.jitting.program import Program
 from agrad.func.jitting.recorded_graph import Unreplayable
 from agrad.func.jitting.recorder import Recorder
-from agrad.func.jitting.results import Results, as_result, opaque_item
+from agrad.func.jitting.results import Results, as_result, opaque_result
 from agrad.func.jitting.signatures import Arguments, refuse_unhashable
 from agrad.func.jitting.steps import Line, Refusal
 from agrad.func.jitting.unseen import Unseen
@@ -94,18 +94,14 @@ class _Jitted:
         unseen, outside = Unseen(closure.search), recorder.outside
         doubted = arguments.signature in self._doubted or len(self._doubted) > _MOST_PROGRAMS
         given = [recorder.argument(tensor) for tensor in arguments.tensors]
+        stand_ins = dict(zip(arguments.originals, given, strict=True))
         try:
             with interpreting(recorder):
                 for module in closure.modules:  # it may use one without calling it
                     module._assume_unchanged()
-            returned = self._run(recorder, arguments.originals, given, (args, kwargs))
-            if (item := opaque_item(returned)) is not None:
-                what = (
-                    f"returns a {type(item).__name__}, where only dicts, lists and tuples will do"
-                )
-                recorder.refusal = recorder.refusal or (what, None)
-            if recorder.refusal is not None:
-                self._refuse(recorder.refusal)
+            returned = self._run(recorder, arguments, stand_ins, (args, kwargs))
+            if refusal := recorder.refusal or opaque_result(returned):
+                self._refuse(refusal)
                 return _with_tensors(returned), None
             results = Results(returned, recorder)
             del returned
@@ -118,7 +114,10 @@ class _Jitted:
         # A function that updates a buffer often starts it in another way, in its first call.
         is_start = not self._has_run and any(x.written is not None for x in outside.inputs)
         self._has_run = True
-        (self._doubted.add if doubt else self._doubted.discard)(arguments.signature)
+        if doubt:
+            self._doubted.add(arguments.signature)
+        else:
+            self._doubted.discard(arguments.signature)
         program = None
         if not (refusal or doubt or is_start):
             try:
@@ -131,19 +130,20 @@ class _Jitted:
         return result, program
 
     def _run(
-        self, recorder: Recorder, originals: dict[int, Any], given: list[Any], call: tuple[Any, Any]
+        self, recorder: Recorder, arguments: Arguments, stand_ins: dict[int, Any], call: Any
     ) -> Any:
-        stand_ins = dict(zip(originals, given, strict=True))
+        """Call the function on stand-ins, each found by the id of the argument that it replaces."""
         args, kwargs = trees.mapped(lambda x: stand_ins.get(id(x), x), call)
         before = [id(item) for _, item in trees.items((args, kwargs))]
         try:
             with interpreting(recorder):
                 returned = self._fun(*args, **kwargs)
         finally:
-            for original, tensor in zip(originals.values(), given, strict=True):
+            for key, tensor in stand_ins.items():
                 if recorder.is_written(tensor):
+                    # A leaf that requires grad can only have been written under `no_grad`.
                     with GradMode(MODE.get().enabled and type(tensor._node) is not Version):
-                        original[...] = tensor
+                        arguments.originals[key][...] = tensor
         if inspect.isawaitable(returned):
             raise TypeError(f"{self._name} returned an awaitable, which a replay cannot repeat.")
         if before != [id(item) for _, item in trees.items((args, kwargs))]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from agrad.func import trees
 from agrad.func.jitting.recorder import Recorder
+from agrad.func.jitting.steps import Refusal
 from agrad.graph.node import Node
 from agrad.graph.scalars import as_buffer, is_scalar
 from agrad.graph.value import Tensor, Value, wrap
@@ -89,9 +90,10 @@ def _root(tensor: Value) -> Value:
     return path[0].base if path else tensor
 
 
-def opaque_item(returned: Any) -> Any:
-    """An item that may hide tensors or change, which a replay could not build again, or None."""
+def opaque_result(returned: Any) -> Refusal | None:
+    """Says so if an item may hide tensors or change, so that a replay could not build it again."""
     for _, item in trees.items(returned):
         if not isinstance(as_result(item), (Value, *_IMMUTABLE)):
-            return item
+            kind = type(item).__name__
+            return f"returns a {kind}, where only dicts, lists and tuples will do", None
     return None
