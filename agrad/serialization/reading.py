@@ -38,9 +38,12 @@ def read(path: str) -> dict[Any, Any]:
                 arrays = {name: _next_array(file, *layout[name]) for name in layout}
                 break
     try:
-        if STRUCTURE_KEY in metadata:
-            return dict(rebuilt(json.loads(metadata[STRUCTURE_KEY]), arrays))
         # Another tool may have added or removed tensors, and kept the metadata.
+        if STRUCTURE_KEY in metadata:
+            state = dict(rebuilt(json.loads(metadata[STRUCTURE_KEY]), arrays))
+            if clash := state.keys() & arrays.keys():
+                raise KeyError(min(clash))
+            return state | {name: loaded(array) for name, array in arrays.items()}
         order = [name for name in json.loads(metadata.get(ORDER_KEY, "[]")) if name in arrays]
         return {name: loaded(arrays[name]) for name in (*order, *arrays)}
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -81,6 +81,8 @@ def _weight_map(index: Path) -> dict[str, str]:
             f'{index} is not the index of a sharded checkpoint, which is JSON with a "weight_map" '
             f"({error!r}). Give the *.safetensors{_INDEX} file, or download it again."
         ) from error
+    if not homes:
+        raise ValueError(f'{index} has an empty "weight_map". Download or save it again.')
     for path in paths:
         if path.anchor or ".." in path.parts:
             raise ValueError(
@@ -100,4 +102,12 @@ def _read_shards(index: Path, homes: dict[str, str]) -> dict[Any, Any]:
                 "versions of the checkpoint: download it again."
             )
     state = {name: shards[shard][name] for name, shard in homes.items()}
-    return state | {name: x for s in shards.values() for name, x in s.items() if name not in state}
+    unlisted: dict[Any, str] = {}
+    for shard, entries in shards.items():
+        for name in entries:
+            if name not in homes and unlisted.setdefault(name, shard) != shard:
+                raise ValueError(
+                    f"`{name}` is in both {unlisted[name]} and {shard}, and {index} does not say "
+                    'which to use. Add it to the "weight_map".'
+                )
+    return state | {name: shards[shard][name] for name, shard in unlisted.items()}

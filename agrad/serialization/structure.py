@@ -42,14 +42,14 @@ def flattened(state: Mapping[Any, Any]) -> tuple[Any, Arrays]:
 
 
 def rebuilt(structure: Any, arrays: Arrays) -> Any:
-    """The state again, from arrays as they were stored."""
+    """The state again, from arrays as they were stored. It takes those out of `arrays`."""
     if not isinstance(structure, dict):
         return structure
     ((kind, content),) = structure.items()
     if kind == "tensor":
-        return loaded(arrays[content])
+        return loaded(arrays.pop(content))
     if kind == "complex":
-        return loaded(arrays[content].view(np.complex128)[..., 0])
+        return loaded(arrays.pop(content).view(np.complex128)[..., 0])
     if kind == "dict":
         return {key: rebuilt(value, arrays) for key, value in content}
     return {"list": list, "tuple": tuple}[kind](rebuilt(item, arrays) for item in content)

@@ -274,3 +274,11 @@ def test_a_loaded_tensor_without_axes_is_changed_in_place(others, tmp_path):
 def test_a_time_is_refused_and_not_saved_as_a_bare_number(time, tmp_path):
     with pytest.raises(TypeError, match="cannot save `time`"):
         ag.save({"time": time}, tmp_path / "state")
+
+
+def test_a_tensor_that_another_tool_added_to_a_nested_state_is_kept(tmp_path):
+    ag.save({"w": np.ones(1), "step": 3}, tmp_path / "state")
+    with safetensors.safe_open(tmp_path / "state", "numpy") as reader:
+        metadata = reader.metadata()
+    safetensors.numpy.save_file({"w": np.ones(1), "b": np.ones(1)}, tmp_path / "more", metadata)
+    assert list(ag.load(tmp_path / "more")) == ["w", "step", "b"]

@@ -67,3 +67,16 @@ def test_what_is_wrong_with_a_folder_is_named(folder, spoil, error, message):
     spoil(folder)
     with pytest.raises(error, match=message):
         ag.load(folder)
+
+
+def test_an_index_that_lists_nothing_is_refused(folder):
+    write_index(folder, {})
+    with pytest.raises(ValueError, match='empty "weight_map"'):
+        ag.load(folder / INDEX)
+
+
+def test_an_unlisted_name_that_two_shards_hold_is_refused(folder):
+    for shard in (FIRST, SECOND):
+        ag.save(ag.load(folder / shard) | {"extra": np.array([len(shard)])}, folder / shard)
+    with pytest.raises(ValueError, match="`extra` is in both"):
+        ag.load(folder)
