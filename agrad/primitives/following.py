@@ -82,3 +82,8 @@ def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
 def metadata(x: Array) -> Any:
     """An operand's array, to ask NumPy about its shape, dtype or strides, and never its values."""
     return one_example(x._array) if isinstance(x, Value) else x
+
+
+def in_c_order(x: Array) -> Array:
+    """A result laid out as NumPy's is, so that a write to a reshape of it reaches it too."""
+    return x if metadata(x).flags.c_contiguous else x.copy("C")

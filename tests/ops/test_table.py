@@ -99,6 +99,22 @@ def test_values_and_dtypes_are_numpys(row, dtype):
     check_values(row, [arg.draw(rng, dtype) for arg in row.args])
 
 
+def test_a_result_flattens_to_a_view_where_numpys_does():
+    def is_viewed(array):
+        return np.shares_memory(array, array.reshape(-1))
+
+    rng, differing = np.random.default_rng(0), set()
+    for row in ROWS:
+        if row.label.startswith("numpy.") and "sparse" not in row.label:  # its reference is dense
+            arrays = [arg.draw(rng, np.float64) for arg in row.args]
+            expected = flat(row.call(row.reference, *arrays))
+            for result, wanted in zip(on_tensors(row, leaves(arrays)), expected, strict=True):
+                has_layout = isinstance(result, ag.Tensor) and result.size > 1
+                if has_layout and is_viewed(result.numpy()) != is_viewed(wanted):
+                    differing.add(row.label.split()[0])
+    assert differing <= {"numpy.einsum"}  # whose products have the layout that BLAS gives
+
+
 @pytest.mark.parametrize(("row", "dtype"), cases(np.float64, np.complex128))
 def test_gradients_match_finite_differences_to_second_order(row, dtype):
     rng = np.random.default_rng(0)

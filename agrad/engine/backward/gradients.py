@@ -76,7 +76,7 @@ def watch_for_reads(grads: Iterable[Value | None]) -> None:
     """Before the user's code gets these gradients: prepare for `is_independent`."""
     for grad in grads:
         if grad is not None:
-            grad.__class__ = watched_type(type(grad), _stop_watching)
+            grad.__class__ = watched_type(usual_type(grad), _stop_watching)
 
 
 def _stop_watching(grad: Value) -> Any:

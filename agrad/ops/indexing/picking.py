@@ -14,7 +14,7 @@ from agrad.ops.indexing.keys import along, as_key
 from agrad.ops.indexing.subscripts import gather
 from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
-from agrad.primitives.following import as_array
+from agrad.primitives.following import as_array, in_c_order
 from agrad.primitives.operands import NUMBERS, Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
 
@@ -66,7 +66,8 @@ def take(
 ) -> Array:
     """Pick elements along an axis. Those picked more than once add up their gradients."""
     x, axis = axis_or_flat(a, axis)
-    return gather(x, along(axis, _taken(x.shape[axis], constant(indices, "`indices`"), mode)))
+    places = _taken(x.shape[axis], constant(indices, "`indices`"), mode)
+    return in_c_order(gather(x, along(axis, places)))
 
 
 @implements(np.take_along_axis)
@@ -103,7 +104,7 @@ def choose(
 def compress(condition: Operand, a: Operand, axis: int | None = None) -> Array:
     """Keep the slices along an axis where a 1-D condition holds."""
     x, axis = axis_or_flat(a, axis)
-    return gather(x, along(axis, _compressed(x.shape[axis], operand(condition))))
+    return in_c_order(gather(x, along(axis, _compressed(x.shape[axis], operand(condition)))))
 
 
 @implements(np.extract)

@@ -196,7 +196,8 @@ def cross(
 
     if len(u) == len(v) == 2:
         return minor(0, 1)
-    return np.stack([minor(1, 2), minor(2, 0), minor(0, 1)], axis=axisc)
+    out = np.stack([minor(1, 2), minor(2, 0), minor(0, 1)], axis=-1)
+    return out if axisc == -1 else np.moveaxis(out, -1, axisc)  # which is NumPy's layout
 
 
 @implements(np.trace)

@@ -110,8 +110,6 @@ def matrix_power(a: Operand, n: int) -> Array:
         raise TypeError(f"matrix_power needs an integer exponent, not {n!r}.") from None
     if n == 0:  # still recorded, so that its gradient is zero rather than missing
         return np.where(False, x, np.eye(x.shape[-1], dtype=x.dtype))
-    if n == 1:
-        return x.copy()
     if n < 0:
         x, n = inverse(x), -n
     result = None

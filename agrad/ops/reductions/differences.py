@@ -95,7 +95,7 @@ def _slopes(f: Array, spacing: Any, axis: int, edge_order: int) -> Array:
             f"the spacing for axis {axis} must be a number or {f.shape[-1]} coordinates, but has "
             f"shape {shape}."
         )
-    return np.swapaxes(np.concatenate(parts, axis=-1, dtype=f.dtype), axis, -1)
+    return np.concatenate([np.swapaxes(part, axis, -1) for part in parts], axis, dtype=f.dtype)
 
 
 @implements_many(np.gradient)

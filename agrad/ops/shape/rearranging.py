@@ -19,7 +19,7 @@ from agrad.ops.indexing.picking import axis_or_flat, places_cost
 from agrad.ops.indexing.subscripts import getitem, storable, with_item
 from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
-from agrad.primitives.following import as_array
+from agrad.primitives.following import as_array, in_c_order
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Axis, Operand, constant, holds_tensor, operand
 from agrad.primitives.publishing import implements
@@ -160,7 +160,7 @@ def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Array:
     counts = constant(repeats, "`repeats`")
     if isinstance(counts, int | np.integer) and counts >= 0:
         return _repeat(x, int(counts), axis)
-    return getitem(x, along(axis, _repeated_places(x.shape[axis], counts)))
+    return in_c_order(getitem(x, along(axis, _repeated_places(x.shape[axis], counts))))
 
 
 @implements(np.tile)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from agrad.primitives.following import in_c_order
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 
@@ -32,4 +33,4 @@ def vander(x: Operand, N: int | None = None, increasing: bool = False) -> Array:
     factors = np.broadcast_to(points[:, None], (points.size, columns))
     one = np.ones((), np.promote_types(points.dtype, int))
     powers = np.cumprod(np.where(np.arange(columns) == 0, one, factors), axis=1)
-    return powers if increasing else powers[:, ::-1]
+    return in_c_order(powers if increasing else powers[:, ::-1])

@@ -269,3 +269,8 @@ def test_det_of_a_singular_matrix_keeps_its_small_rows_and_columns(scales, trans
     x = ag.tensor(a, requires_grad=True)
     linalg.det(x).backward_sync()
     np.testing.assert_allclose(x.grad.numpy(), expected, rtol=1e-11)
+
+
+def test_the_first_power_of_a_matrix_is_that_matrix_as_in_numpy():
+    matrix = ag.ones((2, 2))
+    assert np.linalg.matrix_power(matrix, 1) is matrix
