@@ -200,3 +200,16 @@ def test_a_point_off_the_support_of_a_singular_normal_is_impossible():
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call(leaf(2.0))
+
+
+@pytest.mark.parametrize("method", ["cdf", "logcdf", "sf"])
+@pytest.mark.parametrize("name", ["gamma", "chi2", "lognorm", "t"])
+def test_a_bin_that_ends_at_infinity_adds_nothing_to_the_gradient(name, method):
+    tail = getattr(getattr(stats, name), method)
+    with np.errstate(invalid="ignore"):
+        got = derivatives(lambda scale: tail([1.0, np.inf], 4.0, scale=scale).sum(), 2.0, 2)
+    assert_close(got, derivatives(lambda scale: tail(1.0, 4.0, scale=scale), 2.0, 2))
+
+
+def test_the_lowest_quantile_of_lognorm_does_not_move_with_its_shape():
+    assert slope(lambda s: stats.lognorm.ppf(0.0, s), 0.7) == 0

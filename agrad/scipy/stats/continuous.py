@@ -83,11 +83,15 @@ class Continuous(Univariate):
         return out / scale if method == "pdf" else out
 
     def _declare_tail(self, tail: str, sign: int) -> None:
+        def density(method: str, x: Array, *shapes: Array) -> Array:
+            # It is 0 at both infinities, but at the upper one SciPy may give NaN.
+            return self._standard[method](np.where(plain(x) == np.inf, -np.inf, x), *shapes)
+
         def slope(out: Array, *args: Array) -> Array:
-            return sign * self._standard["pdf"](*args)
+            return sign * density("pdf", *args)
 
         def log_slope(out: Array, *args: Array) -> Array:
-            return in_support(out, sign * np.exp(self._standard["logpdf"](*args) - out))
+            return in_support(out, sign * np.exp(density("logpdf", *args) - out))
 
         for name, in_x in ((tail, slope), (f"log{tail}", log_slope)):
             drifts = {shape: self._drifts.get(shape) for shape in self._shapes}
@@ -139,7 +143,7 @@ lognorm = Continuous(
         "cdf": lambda x, s: special.log_ndtr(np.log(x) / s),
         "sf": lambda x, s: special.log_ndtr(-np.log(x) / s),
     },
-    drifts={"s": lambda x, s: x * np.log(x) / s},
+    drifts={"s": lambda x, s: special.xlogy(x, x) / s},
 )
 
 
