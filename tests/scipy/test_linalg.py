@@ -108,3 +108,8 @@ def test_writing_to_a_sparse_matrix_after_its_use_leaves_the_gradient_alone():
     matrix.data[:] = 7
     loss.backward_sync()
     assert x.grad.tolist() == [4.5, 4.5]
+
+
+def test_a_hermitian_solve_ignores_the_imaginary_part_of_the_diagonal():
+    got = linalg.solve(np.diag([2 + 1j, 4 - 3j]), [1.0, 1.0], assume_a="her")
+    assert_close(got.numpy(), [0.5, 0.25])

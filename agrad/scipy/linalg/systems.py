@@ -127,6 +127,8 @@ def _as_assumed(a: Array, structure: Any, lower: bool) -> Array:
             conjugates = structure == "hermitian" or a.dtype.kind != "c"
             if conjugates:
                 a = from_triangle(a, not lower, "solve")  # see Note [One triangle]
+            if conjugates and a.dtype.kind == "c":  # LAPACK reads only the diagonal's real part
+                a = np.where(np.eye(a.shape[-1], dtype=bool), np.real(a), a)
             mirrored = adjoint(a) if conjugates else matrices.transposed(a)
             return np.where(triangle(np.ones(a.shape[-2:], bool), lower), a, mirrored)
     raise ValueError(
