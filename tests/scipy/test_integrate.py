@@ -137,3 +137,9 @@ def test_a_solver_that_fails_raises():
 def test_bad_problems_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e12])
+def test_a_gradient_is_as_accurate_in_any_unit_of_the_parameter(unit):
+    got = slope(lambda k: odeint(lambda y, t: k / unit * np.cos(20 * t), 0.0, [0, 1])[-1], unit)
+    assert_close(got * unit, np.sin(20) / 20, 1e-5)

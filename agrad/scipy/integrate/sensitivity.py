@@ -32,7 +32,7 @@ def gradients(f: Linearization, method: Method, times: Any, states: Any, grads: 
     scale = np.max(np.abs(grads), initial=0)
     if not 0 < scale < np.inf:
         return from_reals(total + (np.nan if scale else 0), like)
-    forward, backward = Stepper(method), Stepper(method.for_derivatives())
+    forward, backward = Stepper(method), Stepper(_for_gradients(method, like))
     for index in reversed(range(len(times))):
         jump = as_reals([grads[index] / scale])
         total[: len(jump)] += jump
@@ -43,6 +43,14 @@ def gradients(f: Linearization, method: Method, times: Any, states: Any, grads: 
                     _require_arrival(path(end), states[index], states, method, end)
                 total = _back_along(path, f, backward, total)
     return from_reals(total * scale, like)
+
+
+def _for_gradients(method: Method, variables: Sequence[Any]) -> Method:
+    """The larger a parameter is, the smaller its gradient, and so its absolute tolerance too."""
+    state, *params = variables
+    sizes = np.abs(as_reals([np.zeros_like(state), *params]))
+    method = method.for_derivatives()
+    return method._replace(atol=method.atol / np.where(np.isfinite(sizes), sizes, 1).clip(min=1))
 
 
 def _segments(
