@@ -65,3 +65,17 @@ def test_a_root_that_is_not_isolated_has_no_gradient():
 def test_a_point_that_only_passes_for_a_root_has_no_gradient():
     with pytest.raises(ag.NotDifferentiableError, match="no root"):
         slope(lambda a: root(lambda x: 1e-9 * (x * x - a), [1.0], method="broyden1").x, 9.0)
+
+
+def test_a_root_that_is_smaller_than_the_tolerance_gives_no_wrong_gradient():
+    def square_root(a, **options):
+        return root(lambda x: x * x - a, [1.0], method="krylov", options=options).x
+
+    with pytest.raises(ag.NotDifferentiableError, match="tighter tolerance"):
+        slope(square_root, 1e-8)
+    assert_close(slope(lambda a: square_root(a, fatol=1e-14), 1e-8) / 5000, 1, 1e-4)
+
+
+def test_a_root_at_zero_has_its_gradient():
+    got = slope(lambda a: root(lambda x: np.expm1(x) - a, [1.0], method="broyden1").x, 0.0)
+    assert_close(got, 1, 1e-4)

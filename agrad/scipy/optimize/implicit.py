@@ -31,7 +31,7 @@ from agrad.tensors.core import Tensor
 
 _DENSE = 64  # unknowns up to which the whole Jacobian takes about as few calls as GMRES would
 _RESTART, _RESTARTS = 100, 100  # GMRES keeps so many vectors, and starts again so many times
-_NEAR = 1e-2  # how far a Newton step may move a root, as a share of its size plus 1
+_NEAR = 1e-2  # how far a Newton step may move a root, as a share of its size
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,8 @@ def _transposed(problem: Problem) -> Problem:
             if len(points):
                 require_same(values, np.stack([f.value(point) for point in points]))
             weights = _weights(f, out, grad, problem.is_dense)
-        # This is about how much the loss would change if a Newton step were taken.
-        change = abs(np.vdot(weights, out.numpy()).real)
-        if change > _NEAR * np.linalg.norm(grad) * (np.linalg.norm(x) + 1):
+            is_off = _is_no_root(f, x, out.numpy(), grad, weights)
+        if is_off:
             raise NotDifferentiableError(
                 "the solver stopped at a point that is no root, so it has no gradient. Try other "
                 "start values, another method or a tighter tolerance."
@@ -101,6 +100,21 @@ def _transposed(problem: Problem) -> Problem:
         return weights, np.empty(0), np.empty(0)
 
     return Problem(residual, solve, problem.is_dense)
+
+
+def _is_no_root(f: Linearization, x: Any, residual: Any, grad: Any, weights: Any) -> bool:
+    """Whether a Newton step would change the loss, or its gradient, by much."""
+    size, length = np.linalg.norm(x), np.linalg.norm(grad)
+    step = np.vdot(weights, residual).real / length  # the part of it that lies along `grad`
+    if not abs(step) > _NEAR * size:
+        return False
+    if abs(step) > _NEAR * (size + 1):
+        return True
+    # Either the root is 0, which is fine, or it is too small for the solver's absolute tolerance.
+    # Only then does the Jacobian change on the way. Half of the way stays clear of a kink at 0.
+    nearer = np.asarray(x - step / 2 * grad / length)
+    pulled = f.pull(f.record(nearer), weights)[0]
+    return bool(np.linalg.norm(pulled - grad) > _NEAR * length)
 
 
 def _weights(f: Linearization, out: Tensor, grad: Any, is_dense: bool) -> Any:
