@@ -72,7 +72,7 @@ def _load(name: str) -> ModuleType | None:
             if not (isinstance(error, ModuleNotFoundError) and error.name == "numba"):
                 warnings.warn(
                     f"agrad runs without its fast kernels, because Numba cannot be imported: "
-                    f"{error} To repair it, run `pip install -U 'agrad[fast]' numba`.",
+                    f"{error} To repair it, run `pip install -U numba`.",
                     RuntimeWarning,
                     stacklevel=1,
                 )

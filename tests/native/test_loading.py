@@ -37,6 +37,7 @@ def test_heavy_work_runs_on_numpy_without_a_working_numba(numba, tmp_path):
     result = run_script(script, numba, tmp_path, env=env)
     assert result.stdout == "True False\n", result.stderr
     assert result.stderr.count("needs an older NumPy") == (numba == "broken")
+    assert result.stderr.count("`pip install -U numba`") == (numba == "broken")
 
 
 def test_small_or_wide_work_loads_neither_numba_nor_in_float32_scipy():
