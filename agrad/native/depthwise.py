@@ -12,7 +12,7 @@ import numpy as np
 
 from agrad.engine.drivers.pieces import in_pieces
 from agrad.native.compiling import INTEGER, helper, kernel, packed, reads, summing, writes
-from agrad.native.elementary import ZERO, gated
+from agrad.native.elementary import LARGEST, ZERO
 from agrad.native.planes import PHASES, fill, fold, from_run, phases, to_run, unfold
 
 _TERM = 0.1  # nanoseconds
@@ -100,8 +100,13 @@ def _input_gradient(
             fill(padded, ZERO)
             for tap in range(len(layout.starts)):
                 seen, w = padded[layout.starts[tap] :], weight[channel, tap]
-                for i in range(len(run)):
-                    seen[i] += gated(w, run[i])
+                if abs(w) <= LARGEST:
+                    for i in range(len(run)):
+                        seen[i] += w * run[i]
+                    continue
+                for i in range(len(run)):  # the zeros of the spare columns would give NaN
+                    if i % layout.copies[1] < layout.width:
+                        seen[i] += w * run[i]
             fold(x[n, channel], padded, 0, layout.size, layout.copies)
 
 

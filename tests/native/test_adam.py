@@ -3,6 +3,8 @@ import pytest
 
 import agrad as ag
 from agrad import native
+from agrad.graph.value import wrap
+from tests.nn.layouts import LAYOUTS
 from tests.support import noise
 
 pytest.importorskip("numba")
@@ -39,3 +41,18 @@ def test_the_kernel_has_the_bits_of_numpy(kind, options, monkeypatch):
     fused = three_steps(kind, options)
     monkeypatch.setitem(native._loaded, "adam", None)
     assert (three_steps(kind, options) == fused, len(calls)) == (True, 3)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_layout_in_memory_changes_no_bit(layout, dtype):
+    def stepped(laid_out):
+        w = wrap(laid_out(noise(0, 300, 301).astype(dtype)))
+        w.requires_grad = True
+        optimizer = ag.optim.AdamW([w, empty := ag.tensor([], dtype, requires_grad=True)])
+        for seed in (1, 2):
+            w.grad, empty.grad = wrap(laid_out(noise(seed, 300, 301).astype(dtype))), np.ones(0)
+            optimizer.step()
+        return w.numpy().astype(dtype).tobytes()
+
+    assert stepped(LAYOUTS[layout]) == stepped(np.copy)

@@ -10,8 +10,8 @@ import agrad as ag
 from agrad import native
 from agrad.engine.drivers import pieces
 from agrad.nn import functional as F
-from agrad.nn.functional import recurrent
-from tests.nn.cases import ATTENTION, RECURRENT, case, custom
+from tests.nn.cases import ATTENTION, RECURRENT, case, custom, functionals
+from tests.nn.layouts import LAYOUTS, assert_layout_is_ignored
 
 pytest.importorskip("numba")
 
@@ -112,7 +112,7 @@ def served_by(family):
 def results(family, case, floats, spoil_gradient=lambda g: None):
     leaves = [ag.tensor(x, np.float32, requires_grad=True) for x in floats]
     with served_by(family):
-        out = case.bound(recurrent if "_layer" in case.name else F)(*leaves)
+        out = case.bound(functionals(case))(*leaves)
         g = np.random.default_rng(0).standard_normal(out.shape, np.float32)
         spoil_gradient(g)
         return [x.numpy() for x in (out, *ag.grad_sync(out, leaves, g))]
@@ -149,10 +149,31 @@ def test_a_kernel_agrees_with_numpy_beyond_the_finite_numbers(family, case, valu
         floats[position] = x.copy()
         spoiled(floats[position])
         assert_agree(family, case, floats)
-        if position == 0:
-            assert_agree(family, case, floats, unused_in_part)
-            assert_agree(family, case, floats, lambda g: g.fill(0))
+        assert_agree(family, case, floats, unused_in_part)
+        assert_agree(family, case, floats, lambda g: g.fill(0))
     assert_agree(family, case, case.floats, spoiled)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@each_kernel
+def test_a_kernel_takes_any_layout_in_memory(family, case, layout):
+    floats = [x.astype(np.float32) for x in case.floats]
+    with served_by(family):
+        assert_layout_is_ignored(case._replace(floats=floats), layout)
+
+
+@each_kernel
+def test_a_kernel_agrees_with_numpy_on_a_stack_of_gradients(family, case):
+    first, *others = [x.astype(np.float32) for x in case.floats]
+
+    def some_outputs(x):
+        return case.bound(functionals(case))(x, *others).reshape(-1)[:5]
+
+    jacobians = []
+    for server in (family, None):
+        with served_by(server):
+            jacobians.append(np.asarray(ag.func.jacobian(some_outputs)(first)))
+    np.testing.assert_allclose(*jacobians, 1e-5, 1e-5, equal_nan=False)
 
 
 @each_kernel
@@ -166,7 +187,7 @@ def test_the_bits_do_not_depend_on_the_workers(family, case):
 
 @each_kernel
 def test_a_replay_of_jit_gives_the_kernels_bits(family, case):
-    recorded = ag.func.jit(case.bound(recurrent if "_layer" in case.name else F))
+    recorded = ag.func.jit(case.bound(functionals(case)))
     replayed = case._replace(call=lambda F, *args: recorded(*args), constants=())
     results(family, replayed, [x + 1 for x in case.floats])
     runs = [results(family, each, case.floats) for each in (case, replayed)]

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agrad.nn import functional
+from agrad.nn.functional import recurrent
+
 rng = np.random.default_rng(0)
 
 
@@ -19,6 +22,11 @@ class Case(NamedTuple):
 
     def bound(self, F):
         return lambda *floats: self.call(F, *floats, *self.constants)
+
+
+def functionals(case):
+    """The module of agrad that has this case's function."""
+    return recurrent if "_layer" in case.name else functional
 
 
 def case(function, label, shapes, *constants, **options):

@@ -13,7 +13,7 @@ from agrad.graph import costs
 from agrad.graph.kernels import load_module
 from agrad.native import coefficients
 from agrad.native.coefficients import SATURATED
-from agrad.nn.functional.formulas import blockwise, cast, real
+from agrad.nn.functional.formulas import alike, blockwise, cast, real
 from agrad.nn.functional.gating import gated
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
@@ -24,7 +24,8 @@ _RELU_PASSES = 2
 
 def _fused(kernel: str, passes: int, formula: Callable[..., Array], *arrays: Array) -> Array:
     """The native kernel of this name where it serves, and otherwise the formula."""
-    if fused := native.kernels("activations", arrays[0].size * passes * costs.ELEMENT, *arrays):
+    cost = arrays[0].size * passes * costs.ELEMENT
+    if (fused := native.kernels("activations", cost, *arrays)) and alike(arrays):
         return getattr(fused, kernel)(*arrays)
     return blockwise(formula, *arrays)
 

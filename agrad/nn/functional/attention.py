@@ -96,7 +96,7 @@ def _scores_rule(
         fused = native.kernels("softmaxes", _cost(q, k, v), part, weights)
         if fused and part.shape == weights.shape:
             fused.gradient_in_place(part := np.ascontiguousarray(part), weights)
-            return part
+            return without_unused(part, g, -1)
         if stash is not None and np.isfinite(means := np.vecdot(part, weights)).all():
             part -= means[..., None]
             part *= weights

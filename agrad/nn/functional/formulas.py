@@ -29,6 +29,8 @@ def real(x: Operand, name: str) -> tuple[Array, np.dtype[Any]]:
         raise TypeError(f"`{name}` takes real numbers, not {dtype}. Pass t.real or abs(t).")
     if dtype.kind != "f":
         return array.astype(np.float64), np.dtype(np.float64)
+    if not dtype.isnative:  # as a ufunc would: big-endian float16 does not even equal float16
+        dtype = dtype.newbyteorder("=")
     return cast(array, widened(dtype)), dtype
 
 
@@ -49,10 +51,15 @@ def indices(x: Operand, what: str) -> Array:
     return array
 
 
+def alike(arrays: tuple[Array, ...]) -> bool:
+    """Whether all have one shape. Under `vmap`, a rule's gradient may have one axis more."""
+    return all(array.shape == arrays[0].shape for array in arrays[1:])
+
+
 def blockwise(formula: Callable[..., Array], *arrays: Array) -> Array:
-    """An elementwise `formula` of like arrays, in blocks, so that its temporaries stay small."""
+    """An elementwise `formula`, in blocks, so that its temporaries stay small."""
     first = arrays[0]
-    if first.size <= BLOCK or not all_plain(*arrays):
+    if first.size <= BLOCK or not (all_plain(*arrays) and alike(arrays)):
         return formula(*arrays)
     flat = [array.reshape(-1) for array in arrays]
     out = np.empty(first.size, first.dtype)

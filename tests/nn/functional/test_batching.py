@@ -5,6 +5,7 @@ import pytest
 
 import agrad as ag
 from agrad.nn import functional as F
+from agrad.nn.functional.formulas import BLOCK
 from tests.nn.cases import CASES
 
 
@@ -29,3 +30,12 @@ def test_values_and_per_example_gradients_equal_a_loop(case):
         together = ag.func.vmap(both, axes)(*stacks)
         for ours, *theirs in zip(together, both(*arguments), both(*others), strict=True):
             np.testing.assert_allclose(np.asarray(ours), np.array(theirs), 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", [F.relu, F.silu, F.gelu, lambda x: F.gelu(x, "tanh")])
+def test_a_large_activation_takes_a_stack_of_gradients(function, dtype):
+    x = np.random.default_rng(0).standard_normal(BLOCK + 1).astype(dtype)
+    rows = np.asarray(ag.func.jacobian(lambda x: function(x)[:8])(x))
+    slopes = np.asarray(ag.func.grad(lambda x: function(x).sum())(x))
+    np.testing.assert_allclose(rows, np.eye(8, len(x)) * slopes, 0, 1e-6)

@@ -1,10 +1,14 @@
 """What is masked, dropped or padded contributes nothing, limits are taken, and half sums add up."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import agrad as ag
 from agrad.nn import functional as F
+from tests.nn.cases import CASES, RECURRENT
+from tests.nn.layouts import LAYOUTS, assert_layout_is_ignored
 from tests.nn.test_functional import value_and_gradient
 
 INF, NAN = np.inf, np.nan
@@ -122,6 +126,13 @@ def test_the_entropy_of_a_softmax_with_a_masked_class_has_a_finite_gradient():
 def test_padding_takes_no_share_of_a_pool_of_minus_infinity(ties):
     pooled = value_and_gradient(lambda x: F.max_pool2d(x, 3, 1, 1, ties=ties), [[[-INF]]])
     assert pooled == ([[[-INF]]], [[[1]]])
+
+
+@pytest.mark.parametrize("case", CASES + RECURRENT, ids=str)
+def test_byte_order_strides_and_alignment_change_nothing(case):
+    for dtype, layout in itertools.product([np.float16, np.float32, np.float64], LAYOUTS):
+        floats = [np.asarray(x, dtype) for x in case.floats]
+        assert_layout_is_ignored(case._replace(floats=floats), layout)
 
 
 def half(*shape):
