@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from agrad.forks import GRAPH_LOCK
 from agrad.graph import costs
 
@@ -128,12 +130,17 @@ class Terms:
 
     __slots__ = ("_terms",)
 
-    def __init__(self, *terms: Any) -> None:
+    def __init__(self, terms: Any) -> None:
+        """`terms` is a list, or one array that has them along its first axis."""
         self._terms = terms
 
     def added_to(self, total: Any) -> Any:
-        terms = self._terms if total is None else (total, *self._terms)
-        return functools.reduce(operator.add, terms)
+        terms = self._terms
+        if type(terms) is not np.ndarray:
+            return functools.reduce(operator.add, terms if total is None else [total, *terms])
+        if total is not None:
+            terms = np.concatenate([total[None], terms])
+        return np.add.accumulate(terms)[-1].copy()  # in order, where `reduce` would add in pairs
 
 
 class Output(Node):

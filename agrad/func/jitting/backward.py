@@ -115,4 +115,4 @@ class Backward(Procedure):
         yield InnerCall(inner)
         results = inner.take_results()
         parts = [[results.pop(ends[use]) for use in e.uses if ends[use] in results] for e in edges]
-        return [Terms(*terms) if len(terms) > 1 else next(iter(terms), None) for terms in parts]
+        return [Terms(terms) if len(terms) > 1 else next(iter(terms), None) for terms in parts]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ def add_rule(
         if not (repaired and op.repairs):
             rule, places = op.declared[index]
             values = [saved if op.single else saved[place] for place in places]
+            if op.op.forward is np.multiply:
+                rule = operator.mul  # which spares the call of a Python function
     args = [builder.slot_of(value, errors) for value in values]
     # Plain arithmetic keeps the gradient's shape and dtype, so those need no check.
     checked = None if fits and not repaired else like

@@ -4,6 +4,10 @@ Note [Late repairs]. An elementwise rule looks for NaN in its result, to repair 
 gradient was zero (Note [Zero gradients]). On small arrays that takes as long as the rule. Plain
 arithmetic never loses a NaN, though. So a *quick* table looks only once, where a run of it ends,
 and in the rare case that it finds one, the *careful* table starts again from the top.
+
+Note [Late sums]. Where a single number scales a vector, as a rate does in a solver, each use has to
+sum its gradient over that vector. A quick table stacks those of all the uses, and sums them in one
+call, which gives each row the bits that it would have alone.
 """
 
 from __future__ import annotations
@@ -11,7 +15,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,7 +23,7 @@ from agrad.func.jitting.recorded_graph import Edge, RecordedGraph
 from agrad.func.jitting.rule_steps import add_rule
 from agrad.func.jitting.steps import Builder, Slot, segments
 from agrad.graph import costs
-from agrad.graph.node import Node, Terms
+from agrad.graph.node import Node, Shape, Terms
 from agrad.graph.patches import PATCHED_FROM, for_rules
 from agrad.primitives.bound_rules import BoundRules
 
@@ -63,6 +67,7 @@ class RuleTable:
         edge_of = {use: edge for edge in graph.edges for use in edge.uses}
         terms: dict[Edge, list[Slot]] = {}
         needed = _needed(graph, wanted)
+        summed_late = _summed_late(graph) if self.quick else {}
 
         # Going down the positions, and through each node's operands from the first, meets a node's
         # gradients from the highest edge number down. So each is added as it comes.
@@ -71,7 +76,8 @@ class RuleTable:
             edges = [(i, x) for i, x in enumerate(graph.edges_from(position)) if x[0] in needed]
             if node not in grads or not edges:
                 continue
-            parts = self._add_rules(graph, node, grads[node], [index for index, _ in edges])
+            likes = {i: node if edge_of.get(use) in summed_late else x for i, (use, x) in edges}
+            parts = self._add_rules(graph, node, grads[node], likes)
             for (_, (use, parent)), part in zip(edges, parts, strict=True):
                 if (edge := edge_of.get(use)) is None:
                     grads[parent] = (
@@ -82,26 +88,30 @@ class RuleTable:
                 else:
                     terms.setdefault(edge, []).append(part)
 
-        self.parts = [self._result(terms[edge]) if edge in terms else None for edge in graph.edges]
+        self.parts = [
+            self._result(terms[edge], summed_late.get(edge)) if edge in terms else None
+            for edge in graph.edges
+        ]
         kept = {slot for slot in self.parts if slot is not None}
         self.initial = builder.initial
         self.segments = segments(builder.steps, kept, {*graph.saved_slots, *self.seeds})
 
     def _add_rules(
-        self, graph: RecordedGraph, node: Node, grad: Slot, indices: list[int]
+        self, graph: RecordedGraph, node: Node, grad: Slot, likes: dict[int, Node]
     ) -> list[Slot]:
+        """`likes` has, for each operand that needs a gradient, a node of that gradient's shape."""
         builder, op = self._builder, node.op
-        bound = op if isinstance(op, BoundRules) and op.declared is not None else None
-        late = self.quick and bound is not None and bound.op.forward in _KEEP_NAN
+        bound = _plain_arithmetic(node) if self.quick else None
+        late = bound is not None
         if _size(node) >= PATCHED_FROM:
             grad = builder.add(for_rules, grad, builder.new_slot(op))
         if not late and grad in self._unchecked:
             builder.add(_check, grad)
         parts = []
-        for index in indices:
+        for index, like in likes.items():
             fields: dict[str, Any] = {"repaired": not late, "line": graph.lines[node]}
-            part = add_rule(builder, node, node.saved, index, grad, node.parents[index], **fields)
-            if late and bound is not None and (bound.repairs or grad in self._unchecked):
+            part = add_rule(builder, node, node.saved, index, grad, like, **fields)
+            if bound is not None and (bound.repairs or grad in self._unchecked):
                 self._unchecked.add(part)
             parts.append(part)
         return parts
@@ -112,10 +122,46 @@ class RuleTable:
             self._unchecked.add(slot)
         return slot
 
-    def _result(self, terms: list[Slot]) -> int:
-        if unchecked := [term for term in terms if term in self._unchecked]:
-            self._builder.add(_check_all if len(unchecked) > 1 else _check, *unchecked)
-        return int(terms[0] if len(terms) == 1 else self._builder.add(Terms, *terms))
+    def _result(self, terms: list[Slot], late_shape: Shape | None) -> int:
+        builder, unchecked = self._builder, [term for term in terms if term in self._unchecked]
+        if late_shape is not None:
+            rows = builder.add(_sum_each, builder.new_slot(late_shape), *terms)
+            if unchecked:
+                builder.add(_check, rows)
+            return int(builder.add(Terms, rows))
+        if unchecked:
+            builder.add(_check_all if len(unchecked) > 1 else _check, *unchecked)
+        return int(terms[0] if len(terms) == 1 else builder.add(Terms, builder.slot_of(terms)))
+
+
+def _plain_arithmetic(node: Node) -> BoundRules | None:
+    """The node's rules, if they are of the kind that never loses a NaN."""
+    op = node.op
+    is_plain = isinstance(op, BoundRules) and op.declared is not None and op.op.forward in _KEEP_NAN
+    return cast(BoundRules, op) if is_plain else None
+
+
+def _summed_late(graph: RecordedGraph) -> dict[Edge, Shape]:
+    """The edges of Note [Late sums], each with the shape of its input."""
+    shapes: dict[int, tuple[Shape, Shape]] = {}  # by use: the vector's and the number's
+    for position, node in enumerate(graph.plan.nodes):
+        is_vector = len(node.shape) == 1 and node.shape[0] > 1 and node.dtype.char in "fd"
+        if is_vector and _plain_arithmetic(node) is not None:
+            for use, parent in graph.edges_from(position):
+                if _size(parent) == 1 and parent.dtype == node.dtype:
+                    shapes[use] = node.shape, parent.shape
+    return {
+        edge: shapes[edge.uses[0]][1]
+        for edge in graph.edges
+        if len(edge.uses) > 1
+        and not edge.summed
+        and all(use in shapes and shapes[use] == shapes[edge.uses[0]] for use in edge.uses)
+        and len(edge.uses) * shapes[edge.uses[0]][0][0] * costs.ELEMENT < costs.HEAVY
+    }
+
+
+def _sum_each(shape: Shape, *vectors: Any) -> Any:
+    return np.add.reduce(np.array(vectors), 1).reshape(-1, *shape)
 
 
 def _size(node: Node) -> int:

@@ -127,6 +127,28 @@ def test_second_derivatives_agree(case):
     assert_allclose(curvature(jit), curvature(plain), rtol=1e-5, atol=1e-9)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [2, 9, 300, 4000])
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_number_that_scales_many_vectors_gets_a_plain_run_s_bits(dtype, length, shape):
+    def solve(rate, x):
+        for _ in range(12):
+            x = np.tanh(rate - x * rate) + x / rate + rate
+        return np.sum(np.where(np.arange(length) > 0, x, 0))
+
+    def gradients(function, first):
+        rate, x = leaf(np.full(shape, 1.3, dtype)), noise(0, length).astype(dtype)
+        x[0] = first  # which is masked, so NaN there must not reach the rate
+        loss = np.sum(rate * 3) + function(rate, x) + function(rate, x * 2) + np.sum(rate * rate)
+        (gradient,) = ag.grad_sync(loss, rate)
+        assert np.isfinite(gradient.numpy())
+        return bits(gradient)
+
+    fast = jit(solve)
+    for first in (1, 2, np.nan):
+        assert gradients(fast, first) == gradients(solve, first)
+
+
 def test_the_uses_of_a_large_input_are_summed_as_they_come(monkeypatch):
     monkeypatch.setattr("agrad.func.jitting.recorded_graph._TOO_MANY", 0)
     w = leaf(noise(0, 8, 8))
