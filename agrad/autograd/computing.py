@@ -47,6 +47,7 @@ async def compute(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
 
     Code that is not agrad's, such as NumPy on plain arrays or `time.sleep`, still holds the loop.
 
+    >>> import asyncio
     >>> w = ag.tensor([1.0, 2.0], requires_grad=True)
     >>> def step():
     ...     np.sum(w * w).backward_sync()

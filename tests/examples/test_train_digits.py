@@ -8,7 +8,7 @@ def test_the_demo_learns_the_digits_with_products_in_the_pool():
     result = run_script("from examples.train_digits import main; main()")
     assert result.returncode == 0, result.stderr
     assert float(re.search(r"([\d.]+)% of 450 held-out", result.stdout)[1]) >= 97
-    assert int(re.search(r"(\d+) in the pool", result.stdout)[1]) >= 800
+    assert int(re.search(r"(\d+) jobs in the pool", result.stdout)[1]) >= 800
     assert "800/800" in result.stderr
 
 
