@@ -213,3 +213,24 @@ def test_a_bin_that_ends_at_infinity_adds_nothing_to_the_gradient(name, method):
 
 def test_the_lowest_quantile_of_lognorm_does_not_move_with_its_shape():
     assert slope(lambda s: stats.lognorm.ppf(0.0, s), 0.7) == 0
+
+
+@pytest.mark.parametrize("df", [0.5, 3.0])
+def test_students_tails_are_powers_where_the_square_of_the_point_overflows(df):
+    for method, sign, power in [("logsf", 1, df), ("logcdf", -1, df), ("logpdf", 1, df + 1)]:
+        function, x = getattr(stats.t(df), method), sign * 1e160
+        assert_close(function(x).item(), function(x / 1e120).item() - power * np.log(1e120), 1e-12)
+        assert_close(slope(function, x) * x, -power, 1e-9)
+    far, near = (slope(lambda df, x=x: stats.t.logpdf(x, df), df) for x in (1e160, 1e40))
+    assert_close(far, near - np.log(1e120), 1e-12)
+
+
+@pytest.mark.parametrize("method", stats.t.methods)
+@pytest.mark.parametrize("x", [-50.0, 0.3, 50.0])
+def test_student_with_infinite_freedom_is_normal(method, x):
+    x = 0.3 if method in ("ppf", "isf") else x
+    student, normal = getattr(stats.t(np.inf), method), getattr(stats.norm, method)
+    assert_close(student(x).item(), normal(x).item(), 1e-9)
+    assert_close(slope(student, x), slope(normal, x), 1e-9)
+    if method.endswith("pdf"):
+        assert slope(lambda df: getattr(stats.t, method)(x, df), np.inf) == 0

@@ -28,6 +28,7 @@ from agrad.scipy.stats.tails import log_betainc, log_gammainc, log_gammaincc
 _QUANTILES = {"ppf": 1, "isf": -1}  # the sign of each one's slope
 _ROOT_TAU = math.sqrt(math.tau)
 _LOG_2 = math.log(2)
+_HUGE = 1e100  # a point whose square is still far from overflowing
 
 
 class Continuous(Univariate):
@@ -147,20 +148,39 @@ lognorm = Continuous(
 )
 
 
+def _t_score_x(x: Array, df: Array) -> Array:
+    unit = np.maximum(np.abs(plain(x)), 1)  # it cancels, and keeps `x * x` from overflowing
+    return -(1 + 1 / df) * (x / unit) / (1 / unit + x / unit * x / df)
+
+
 def _t_score_df(x: Array, df: Array) -> Array:
-    spread = x * x / df
+    is_normal = plain(df) == np.inf
+    df = np.where(is_normal, 1, df)
+    # Beyond `_HUGE` the spread dwarfs 1, so its excess only adds to the logarithm.
+    excess = np.where(np.abs(plain(x)) > _HUGE, np.abs(x) / _HUGE, 1)
+    spread = np.square(x / excess) / df
     normalizer = special.psi((df + 1) / 2) - special.psi(df / 2) - 1 / df
-    return (normalizer - np.log1p(spread) + (1 + 1 / df) * spread / (1 + spread)) / 2
+    logarithm = np.log1p(spread) + 2 * np.log(excess)
+    return np.where(is_normal, 0, normalizer - logarithm + (1 + 1 / df) * spread / (1 + spread)) / 2
+
+
+def _t_far_density(x: Any, df: Any) -> Any:
+    logarithm = np.logaddexp(0, 2 * np.log(np.abs(x)) - np.log(df))
+    return -special.betaln(df / 2, 0.5) - np.log(df) / 2 - (df + 1) / 2 * logarithm
 
 
 def _t_far(x: Any, df: Any) -> Any:
-    return log_betainc(df / 2, 0.5, df / (df + x * x)) - _LOG_2
+    return np.select(
+        [df == np.inf, np.abs(x) > _HUGE],
+        [special.log_ndtr(-np.abs(x)), _t_far_density(x, df) + np.log(np.abs(x)) - np.log(df)],
+        log_betainc(df / 2, 0.5, df / (df + x * x)) - _LOG_2,
+    )
 
 
 t = Continuous(
     "t",
-    {"x": lambda x, df: -(1 + 1 / df) * x / (1 + x * x / df), "df": _t_score_df},
-    far={"cdf": _t_far, "sf": _t_far},
+    {"x": _t_score_x, "df": _t_score_df},
+    far={"pdf": _t_far_density, "cdf": _t_far, "sf": _t_far},
 )
 
 gamma = Continuous(

@@ -16,7 +16,7 @@ from agrad.primitives.bound_rules import repair_zeros
 from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, Operand, constant, operand
 from agrad.primitives.publishing import implements
-from agrad.scipy.stats.tails import log_tail
+from agrad.scipy.stats.tails import log_density, log_tail
 
 Formula = Callable[..., Array]  # of a point and the shape parameters, on arrays or tensors
 
@@ -85,6 +85,7 @@ class Univariate(Distribution):
     Args:
         shapes: The names of the shape parameters.
         far: For "cdf" and "sf", the logarithm of that tail where the tail itself underflows.
+            For "pdf", if it is there, the log density where SciPy's overflows to -inf.
     """
 
     def __init__(
@@ -115,6 +116,8 @@ class Univariate(Distribution):
 
     def _forward(self, method: str) -> Formula:
         tail = method.removeprefix("log")
+        if method == "logpdf" and "pdf" in self._far:
+            return functools.partial(log_density, self._scipy.logpdf, self._far["pdf"])
         if tail == method or tail not in TAILS:
             forward: Formula = getattr(self._scipy, method)
             return forward

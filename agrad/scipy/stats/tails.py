@@ -31,6 +31,14 @@ def log_tail(
     return out
 
 
+def log_density(near: Callable[..., Any], far: Callable[..., Any], *args: Any) -> Any:
+    """`near(*args)`, and `far(*args)` where only that is finite."""
+    with np.errstate(all="ignore"):
+        out = near(*args)
+        lost = out == -np.inf
+        return np.where(lost, np.fmax(out, far(*args)), out) if lost.any() else out
+
+
 def log_gammainc(a: Any, x: Any) -> Any:
     """Of the regularized lower incomplete gamma function, for `x` far below `a`."""
     fraction = 1.0
