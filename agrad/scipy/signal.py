@@ -135,7 +135,11 @@ def correlate2d(
 ) -> Array:
     """The cross-correlation of two matrices, with the options of `convolve2d`."""
     a, b = _operands("correlate2d", in1, in2, mode)
-    return _convolve2d(a, conjugated(np.flip(b)), mode, boundary, fillvalue, rounds_up=True)
+    if mode == "valid" and not _covers(a.shape, b.shape, (0, 1)):
+        a = conjugated(a)  # SciPy swaps the two, and then conjugates the smaller
+    else:
+        b = conjugated(b)
+    return _convolve2d(a, np.flip(b), mode, boundary, fillvalue, rounds_up=True)
 
 
 def _convolve2d(

@@ -44,3 +44,14 @@ def test_values_gradients_and_refusals_are_scipys(name, options, mode):
         assert_close(
             (np.sum(ga * da) + np.sum(gb * db)).item(), np.sum(g * (ahead - behind)) / 2, 1e-9
         )
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize(("name", "options"), [x for x in CALLS if "corr" in x[0]], ids=str)
+def test_the_operand_that_scipy_conjugates_is_conjugated(name, options, mode):
+    rng = np.random.default_rng(0)
+    for shapes in itertools.product([(2, 2), (3, 2), (4, 5)], repeat=2):
+        a, b = (rng.normal(size=(*shape, 2)) @ [1, 1j] for shape in shapes)
+        out = getattr(signal, name)(ag.tensor(a), ag.tensor(b), mode, **options)
+        expected = getattr(scipy.signal, name)(a, b, mode, **options)
+        np.testing.assert_allclose(out.numpy(), expected, atol=1e-12)
