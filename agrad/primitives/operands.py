@@ -43,6 +43,12 @@ def numeric_array(x: Any) -> Any:
             raise TypeError(MASKED)
         if hasattr(x, "__await__"):
             raise TypeError(f"expected numbers, but got {x!r:.80}. Did you forget an `await`?")
+        if hasattr(type(x), "tocsr"):
+            raise TypeError(
+                "a sparse matrix works with tensors only in a matrix product: t @ S, or "
+                "ag.matmul(S, t). For anything else, such as an elementwise product, pass "
+                "S.toarray()."
+            )
         x = np.asarray(x)
     if x.dtype.kind not in "biufc":
         raise TypeError(

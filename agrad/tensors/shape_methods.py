@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, cast
+from typing import Any, Literal, NoReturn, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -41,6 +41,14 @@ class ShapeMethods(Value):
     def size(self) -> int:
         """The number of elements."""
         return self._array.size
+
+    @property
+    def view(self) -> NoReturn:
+        """Not there. Some of `np.ma`'s functions ask for it, and so does code for PyTorch."""
+        raise AttributeError(
+            "a tensor has no `view`: use .reshape() or .astype(). If a function of np.ma asked for "
+            "it: a tensor cannot carry a mask, so use np.where, or pass t.numpy() for the values."
+        )
 
     @property
     def itemsize(self) -> int:

@@ -74,3 +74,9 @@ def test_a_subclass_that_computes_as_an_array_does_is_a_plain_array():
     x = leaf(VALUES)
     np.sum(np.dot(x * VALUES.view(Labelled), np.eye(2).view(Labelled))).backward_sync()
     assert x.grad.tolist() == VALUES.tolist()
+
+
+@pytest.mark.parametrize("function", [np.ma.squeeze, np.ma.zeros_like, np.ma.diag])
+def test_np_ma_is_told_that_a_tensor_has_no_mask(function):
+    with pytest.raises(AttributeError, match="cannot carry a mask"):
+        function(ag.ones(2))

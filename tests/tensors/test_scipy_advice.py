@@ -66,3 +66,9 @@ def test_the_error_names_the_function_and_the_way_out(call, culprit, way_out, mo
     blamed, _, advice = str(caught.value).partition("its gradient.")
     assert culprit in blamed
     assert way_out in advice
+
+
+@pytest.mark.parametrize("function", [lambda t, s: t * s, lambda t, s: s + t, np.dot])
+def test_a_sparse_operand_outside_a_matrix_product_is_named(function):
+    with pytest.raises(TypeError, match=r"t @ S.*toarray"):
+        function(ag.tensor(np.eye(2), requires_grad=True), sparse.csr_matrix(np.eye(2)))
