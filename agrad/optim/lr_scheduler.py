@@ -11,7 +11,7 @@ from typing import Any
 
 from agrad.forks import fence
 from agrad.graph.interpreter import unrepeatable
-from agrad.optim.checks import count, number
+from agrad.optim.checks import count, number, unshared
 from agrad.optim.optimizer import Optimizer
 
 __all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "LinearLR", "SequentialLR", "StepLR"]
@@ -116,7 +116,7 @@ class LRScheduler:
 
     def _settings(self) -> dict[str, Any]:
         return {
-            name: list(x) if isinstance(x, list) else x
+            name: unshared(x)
             for name, x in vars(self).items()
             if name not in self._unsaved and not callable(x)
         }
@@ -142,7 +142,7 @@ class LRScheduler:
 
     def _load_settings(self, state: Mapping[str, Any]) -> None:
         for name in state.keys() - {"_rates", *self._unsaved}:
-            setattr(self, name, list(x) if isinstance(x := state[name], list) else x)
+            setattr(self, name, unshared(state[name]))
 
 
 class LambdaLR(LRScheduler):

@@ -16,6 +16,7 @@ from agrad.autograd.computing import Computation
 from agrad.forks import GRAPH_LOCK
 from agrad.graph.interpreter import unrepeatable
 from agrad.graph.kernels import run_kernels
+from agrad.optim.checks import unshared
 from agrad.optim.steps import Step, StepQueue
 from agrad.optim.updates import Options, Rule, State
 from agrad.tensors.roots import writable_root
@@ -154,7 +155,7 @@ class Optimizer:
                 if state
             },
             "param_groups": [
-                {**group, "params": [next(numbers) for _ in group["params"]]}
+                unshared({**group, "params": [next(numbers) for _ in group["params"]]})
                 for group in self.param_groups
             ],
         }
@@ -237,7 +238,7 @@ class Optimizer:
         groups: list[Options] = []
         states, unclaimed = {}, dict(saved["state"])
         for theirs, ours in zip(saved["param_groups"], self.param_groups, strict=True):
-            groups.append(self._loaded_options(theirs))
+            groups.append(unshared(self._loaded_options(theirs)))
             self._options(groups[-1])
             for number, param in zip(theirs["params"], ours["params"], strict=True):
                 if given := unclaimed.pop(number, None):

@@ -258,3 +258,19 @@ def test_a_path_in_place_of_a_state_is_told_to_load_it():
     optimizer = ag.optim.SGD([ag.tensor(1.0, requires_grad=True)], lr=0.1)
     with pytest.raises(TypeError, match=r"not str.*ag\.load\(path\)"):
         optimizer.load_state_dict("run.safetensors")
+
+
+def test_a_state_dict_shares_no_option_with_the_optimiser_that_gives_or_loads_it():
+    group = {"params": [ag.tensor(1.0, requires_grad=True)], "own": {"mask": np.ones(1)}}
+    optimizer = ag.optim.Adam([group], betas=[0.5, 0.75])
+    scheduler = ag.optim.lr_scheduler.StepLR(optimizer, 1)
+    scheduler.own = {"epochs": [1]}
+    state, schedule = optimizer.state_dict(), scheduler.state_dict()
+    for _ in range(2):
+        optimizer.param_groups[0]["betas"][0] = optimizer.param_groups[0]["own"]["mask"][0] = 0
+        scheduler.own["epochs"].append(2)
+        saved = state["param_groups"][0]
+        assert (saved["betas"], saved["own"]["mask"][0]) == ([0.5, 0.75], 1)
+        assert schedule["own"] == {"epochs": [1]}
+        optimizer.load_state_dict(state)
+        scheduler.load_state_dict(schedule)
