@@ -125,6 +125,14 @@ def test_inplace_changes_the_input_as_in_pytorch():
     assert (x.tolist(), w.grad.tolist()) == ([-1, 3], [1, 2])
 
 
+@pytest.mark.parametrize("layer", [nn.ReLU, nn.LeakyReLU, nn.SiLU, nn.Dropout])
+def test_inplace_changes_a_plain_array_or_says_why_not(layer):
+    x = np.full(40, -2.0)
+    assert layer(inplace=True)(x).tolist() == x.tolist() != [-2] * 40
+    with pytest.raises(ValueError, match="inplace=False"):
+        layer(inplace=True)(np.broadcast_to(-2.0, 3))
+
+
 @pytest.mark.parametrize("need_weights", [True, False])
 def test_padded_keys_count_for_nothing_even_if_they_are_nan(need_weights):
     layer, query, memory = nn.MultiheadAttention(4, 2), noise(3, 4), noise(5, 4, seed=1)

@@ -68,6 +68,16 @@ class InPlaceLayer(Layer):
         self.inplace = inplace
 
     def _result(self, input: Operand, output: Tensor) -> Tensor:
-        if self.inplace and isinstance(input, Tensor) and output is not input:
+        if not self.inplace or output is input:
+            return output
+        if isinstance(input, Tensor):
             return input.assign(output)
+        if isinstance(input, np.ndarray):
+            if not (input.flags.writeable and np.can_cast(output.dtype, input.dtype, "same_kind")):
+                raise ValueError(
+                    f"{type(self).__name__}(inplace=True) cannot write {output.dtype} into an "
+                    f"array that is read-only or of a lower kind ({input.dtype}). Pass "
+                    "inplace=False."
+                )
+            input[...] = output.numpy()
         return output

@@ -70,7 +70,8 @@ class Dropout(InPlaceLayer):
         self.p, self.inplace = p, inplace
 
     def forward(self, input: Operand) -> Tensor:
-        return self._result(input, functional.dropout(input, self.p, self.training))
+        output = functional.dropout(input, self.p, self.training)
+        return self._result(input, output) if self.training else output
 
 
 class Flatten(Layer):
