@@ -11,13 +11,16 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from agrad.graph.node import Shape
 from agrad.ops.linalg.matrix_product import product
 from agrad.ops.linalg.products import arranged
+from agrad.primitives.following import in_c_order, metadata
 from agrad.primitives.operands import Array, operand
 from agrad.primitives.publishing import implements
+from agrad.primitives.strides import memory_order
 
 __all__ = ["einsum"]
 
@@ -79,8 +82,40 @@ def einsum(
     x, labels = _summed(terms[0], plan.output)
     if not plan.output:
         return x[()]  # a scalar, though the last step may have been a view
-    axes = [labels.index(label) for label in plan.output]
-    return x.transpose(axes) if axes != sorted(axes) or x is arrays[0] else x
+    if len(plan.output) > 1 and (len(arrays) > 1 or set(plan.inputs[0]) != set(labels)):
+        # Laid out as NumPy's result is, so that a reshape of it is a view where NumPy's is.
+        layouts = tuple((x.shape, metadata(x).strides) for x in arrays)
+        order = _memory_order(tuple(plan.inputs), plan.output, layouts)
+        x, labels = in_c_order(_transposed(x, labels, order)), order
+    x = _transposed(x, labels, plan.output)
+    return x[...] if x is arrays[0] else x
+
+
+def _transposed(x: Array, labels: str, wanted: str) -> Array:
+    return x if labels == wanted else x.transpose([labels.index(label) for label in wanted])
+
+
+@functools.lru_cache(maxsize=512)
+def _memory_order(
+    inputs: tuple[str, ...], output: str, layouts: tuple[tuple[Shape, Shape], ...]
+) -> str:
+    """The output's labels from the longest stride to the shortest, as NumPy's iterator picks."""
+    labels = output + "".join(sorted(set("".join(inputs)) - set(output)))
+    blanks = []  # they have the operands' strides, and are never read
+    for own, (shape, strides) in zip(inputs, layouts, strict=True):
+        lengths, steps = dict.fromkeys(labels, 1), dict.fromkeys(labels, 0)
+        for label, length, stride in zip(own, shape, strides, strict=True):
+            lengths[label] = 2 if length > 1 else 1
+            steps[label] += stride
+        blanks.append(as_strided(np.empty(1, bool), [*lengths.values()], [*steps.values()]))
+    axes = list(range(len(labels)))
+    iterator = np.nditer(
+        [*blanks, None],
+        ["reduce_ok"],
+        [["readonly"]] * len(blanks) + [["readwrite", "allocate"]],
+        op_axes=[axes] * len(blanks) + [[axis if axis < len(output) else -1 for axis in axes]],
+    )
+    return "".join(output[axis] for axis in memory_order(iterator.operands[-1]))
 
 
 def _spelled(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:

@@ -116,3 +116,27 @@ def test_cross_takes_vectors_of_the_plane(other, expected):
     x = leaf([1.0, 2.0])
     np.cross(x, other).sum().backward_sync()
     assert x.grad.numpy().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "subscripts",
+    [
+        *("ij,jk->ik", "ij,jk->ki", "ij,kj", "i,j->ji", "ij,ji->ij", "ijk->ki", "iij,jk->ki"),
+        *("bqhd,bkhd->bhqk", "bhqk,bkhd->bqhd", "ij,jk,kl->li", "...j,jk->k...", "ij->ji", "ij"),
+    ],
+)
+def test_einsum_lays_its_result_out_as_numpy_does(subscripts):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        lengths = dict(zip("ijklbqhd.", rng.integers(1, 4, 9), strict=True))
+        arrays = []
+        for labels in subscripts.partition("->")[0].split(","):
+            axes = rng.permutation(len(labels))
+            array = rng.normal(size=[lengths[labels[axis]] for axis in axes])
+            arrays.append(array.transpose(np.argsort(axes)))
+        ours = np.einsum(subscripts, *[ag.tensor(x.copy("K"), copy=False) for x in arrays])
+        theirs = np.einsum(subscripts, *arrays)
+        long = np.array(theirs.shape) > 1
+        assert np.array_equal(*[np.array(x.strides)[long] for x in (ours.numpy(), theirs)])
+        ours.reshape(-1)[0] = theirs.reshape(-1)[0] = 9
+        np.testing.assert_allclose(ours.numpy(), theirs, atol=1e-12)
