@@ -56,6 +56,8 @@ class Mode:
 _SWITCHES = ("enabled", "interpreter", "runner", "instruments", "shuffle")
 DEFAULT = Mode()
 MODE: ContextVar[Mode] = ContextVar("agrad.mode", default=DEFAULT)
+# The `functional_call`s that are under way, outermost first. See nn/redirection.py.
+CALLS: ContextVar[tuple[Any, ...]] = ContextVar("agrad.nn.calls", default=())
 
 # agrad's own arithmetic runs in copies of this context. Rules meet 0 * inf on purpose, and a
 # caller's np.errstate must not make a gradient depend on where it was computed.

@@ -63,8 +63,11 @@ class Level:
             entrance.running = False
 
 
-def must_record(tensors: Iterable[Tensor]) -> bool:
-    """Whether the caller can ask for a gradient through any of these. See Note [Levels]."""
+def must_record(tensors: Iterable[Tensor], for_leaves: bool = True) -> bool:
+    """Whether the caller can ask for a gradient through any of these. See Note [Levels].
+
+    Without `for_leaves`, only the gradient of an enclosing transform counts.
+    """
     if not is_grad_enabled():
         return False
     todo = [node for tensor in tensors if (node := tensor._node) is not None]
@@ -80,7 +83,7 @@ def must_record(tensors: Iterable[Tensor]) -> bool:
                 return True
             if not node.linked:
                 continue
-        elif type(node) is Version:
+        elif for_leaves and type(node) is Version:
             return True
         todo += node.parents
     return False

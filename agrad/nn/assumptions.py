@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from agrad.graph.interpreter import Interpreter
-from agrad.modes import MODE
+from agrad.modes import CALLS, MODE
 from agrad.nn.hooks import Hooks
-from agrad.nn.redirection import CALLS, is_redirected
+from agrad.nn.redirection import is_redirected
 from agrad.nn.tree import CONTAINERS, entries, search
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ from numpy.typing import DTypeLike
 
 from agrad import Tensor, take_grads
 from agrad.forks import GRAPH_LOCK
-from agrad.modes import MODE
+from agrad.modes import CALLS, MODE
 from agrad.nn import loading, twins
 from agrad.nn.assumptions import assume_unchanged
 from agrad.nn.hooks import ForwardHook, Hooks
 from agrad.nn.loading import IncompatibleKeys
 from agrad.nn.parameter import Parameter, is_fixed
-from agrad.nn.redirection import CALLS, redirected
+from agrad.nn.redirection import redirected
 from agrad.nn.substitution import Substitution
 from agrad.nn.tree import Tree
 

@@ -8,19 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from agrad.graph.interpreter import Interpreter, unrepeatable
-from agrad.modes import MODE
+from agrad.modes import CALLS, MODE
 
 
 class _Call(NamedTuple):
     twins: dict[int, Any]  # by the ids of their originals
     interpreter: Interpreter | None  # under which it began
-
-
-CALLS: ContextVar[tuple[_Call, ...]] = ContextVar("agrad.nn.calls", default=())  # outermost first
 
 
 @contextmanager

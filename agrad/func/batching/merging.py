@@ -14,16 +14,19 @@ import numpy as np
 
 from agrad.autograd.computing import compute
 from agrad.engine.settings import check_count
+from agrad.errors import NotDifferentiableError
 from agrad.func import trees
 from agrad.func.batching.mapping import vmap
+from agrad.func.levels import must_record
 from agrad.func.signatures import AnyFunction, AsyncFunction, AsyncOnArrays, Later, PlainFunction
 from agrad.func.wrappers import check_function, is_async, transformed
 from agrad.graph import costs
 from agrad.graph.interpreter import is_tracing
 from agrad.graph.kernels import run_kernel
 from agrad.graph.value import array_of, wrap
-from agrad.modes import Block
+from agrad.modes import CALLS, Block
 from agrad.primitives.operands import numeric_array
+from agrad.primitives.subclasses import refuse_own_arithmetic
 from agrad.tensors.core import Tensor
 
 _VALUES = (np.ndarray, Tensor, np.number, np.bool_)
@@ -66,11 +69,16 @@ def batched(fun: Callable[..., Any], max_size: int = 64) -> Callable[..., Later[
             )
         loop = asyncio.get_running_loop()
         arrays: list[Any] = []
-        key = (loop, _signature(args, arrays), _signature(kwargs, arrays) if kwargs else None)
+        signature = _signature(args, arrays), _signature(kwargs, arrays) if kwargs else None
+        # The weights that one caller gave to `functional_call` must not serve another.
+        key = (loop, signature, CALLS.get() and id(CALLS.get()))
         queue = queues.get(key)
         if queue is None:
-            queue = queues[key] = _Queue(fun, max_size, functools.partial(queues.pop, key))
-        caller = _Caller(loop.create_future(), (args, kwargs), arrays, contextvars.copy_context())
+            # With containers of our own, since this caller's may change before a batch runs.
+            run = functools.partial(_together, fun, trees.mapped(lambda x: x, (args, kwargs)))
+            close = functools.partial(queues.pop, key)
+            queue = queues[key] = _Queue(run, is_async(fun), max_size, close)
+        caller = _Caller(loop.create_future(), arrays, contextvars.copy_context())
         queue.add(caller)
         try:
             return await caller.result
@@ -83,7 +91,6 @@ def batched(fun: Callable[..., Any], max_size: int = 64) -> Callable[..., Later[
 
 class _Caller(NamedTuple):
     result: asyncio.Future[Any]
-    arguments: tuple[tuple[Any, ...], dict[str, Any]]
     arrays: list[Any]  # the values among the arguments, as they were at the call
     context: contextvars.Context
 
@@ -91,8 +98,10 @@ class _Caller(NamedTuple):
 class _Queue:
     """The calls of one signature on one loop. One batch of them runs at a time, in its own task."""
 
-    def __init__(self, fun: Callable[..., Any], max_size: int, close: Callable[[], Any]) -> None:
-        self._fun, self._max_size, self._close = fun, max_size, close
+    def __init__(
+        self, run: Callable[..., Any], is_async: bool, max_size: int, close: Callable[[], Any]
+    ) -> None:
+        self._run, self._is_async, self._max_size, self._close = run, is_async, max_size, close
         self._waiting: deque[_Caller] = deque()
         self._running: list[_Caller] = []
         self._task: asyncio.Task[None] | None = None
@@ -144,13 +153,12 @@ class _Queue:
                     caller.result.set_result(result)
             return
         half = len(callers) // 2
-        await self._serve(callers[:half])
-        await self._serve(callers[half:])
+        for part in (callers[:half], callers[half:]):
+            # In a context of its own, since the error may be due to the first caller's.
+            await asyncio.create_task(self._serve(part), context=part[0].context.copy())
 
     async def _results(self, callers: Sequence[_Caller]) -> list[Any]:
-        if is_async(self._fun):
-            return _apart(await _together(self._fun, callers), len(callers))
-        stacks = await compute(_together, self._fun, callers)
+        stacks = self._run(callers) if self._is_async else await compute(self._run, callers)
         return _apart(await stacks if inspect.isawaitable(stacks) else stacks, len(callers))
 
 
@@ -165,9 +173,16 @@ def _signature(x: Any, arrays: list[Any]) -> object:
     if isinstance(x, dict):
         return type(x), *[(key, _signature(item, arrays)) for key, item in x.items()]
     if isinstance(x, Tensor):
+        if x.requires_grad and must_record([x], for_leaves=False):
+            raise NotDifferentiableError(
+                "the results of ag.func.batched carry no graph, so the transform around this call "
+                "would lose its gradient. Put the transform inside, as in batched(grad(f)), or "
+                "call the plain function. To drop the gradient on purpose, pass t.detach()."
+            )
         arrays.append(array_of(x))
         return Tensor, x.shape, x.dtype
     if _is_value(x):
+        refuse_own_arithmetic([type(x)])
         arrays.append(array := numeric_array(x).copy())
         return array.shape, array.dtype
     try:
@@ -177,9 +192,8 @@ def _signature(x: Any, arrays: list[Any]) -> object:
     return type(x), x
 
 
-def _together(fun: Callable[..., Any], callers: Sequence[_Caller]) -> Any:
-    """The stacked results of the callers' examples."""
-    arguments = callers[0].arguments
+def _together(fun: Callable[..., Any], arguments: Any, callers: Sequence[_Caller]) -> Any:
+    """The stacked results of the callers' examples, each in the form of `arguments`."""
     given = [x for _, x in trees.items(arguments) if _is_value(x)]
     if not given:
         raise TypeError("a batched function needs an example: pass it an array or a number.")

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import agrad as ag
 from agrad import nn
-from agrad.func import batched, grad, value_and_grad, vmap
+from agrad.func import batched, functional_call, grad, value_and_grad, vmap
 from agrad.nn import functional as F
 
 
@@ -153,3 +153,52 @@ async def test_slips_are_explained():
 
 async def test_a_batched_function_is_pickled():
     assert await pickle.loads(pickle.dumps(batched(np.negative)))(1.0) == -1
+
+
+async def test_a_container_that_its_caller_changes_while_waiting_changes_no_result():
+    serve = batched(lambda d: getattr(np, d["how"])(d["x"]))
+    requests = [{"how": "sum", "x": np.full(2, value)} for value in (1.0, 2.0)]
+    calls = asyncio.gather(*map(serve, requests))
+    await asyncio.sleep(0)
+    requests[0]["how"] = "max"
+    assert await calls == [2, 4]
+
+
+async def test_an_error_that_is_due_to_one_callers_context_reaches_no_other():
+    serve = batched(np.exp)
+
+    async def call(under):
+        with np.errstate(under=under):
+            return await serve(-1000.0)
+
+    strict, lenient = await asyncio.gather(call("raise"), call("ignore"), return_exceptions=True)
+    assert (type(strict), lenient) == (FloatingPointError, 0)
+
+
+async def test_weights_that_one_caller_gave_to_functional_call_serve_no_other():
+    class Asking(nn.Module):
+        async def forward(self, x):
+            return await shared["serve"](x)
+
+    model = Asking()
+    model.dense = nn.Linear(1, 1, bias=False)
+    shared = {"serve": batched(model.dense)}
+    calls = [functional_call(model, {"dense.weight": [[w]]}, np.ones(1)) for w in (2.0, 3.0)]
+    assert await asyncio.gather(*calls) == [2, 3]
+
+
+async def test_a_transform_around_a_call_is_refused_where_it_would_lose_its_gradient():
+    square = batched(np.square)
+
+    async def cube(x, cut):
+        return await square(x.detach() if cut else x) * x
+
+    with pytest.raises(ag.NotDifferentiableError, match=r"batched\(grad\(f\)\)"):
+        await grad(cube)(3.0, False)
+    assert await grad(cube)(3.0, True) == 9
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+async def test_an_array_with_arithmetic_of_its_own_is_refused():
+    with pytest.raises(TypeError, match="matrix products"):
+        await batched(lambda x: x * x)(np.matrix(np.ones((2, 2))))
