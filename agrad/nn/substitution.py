@@ -49,6 +49,7 @@ class Substitution:
             _check_complete(module, values, first if tie_weights else {})
         self._twins = Twins(module)
         self._twin = self._twins.fill(by_id, by_place)
+        self._twins.warn_of_strays(calls_are_redirected=True)
         self._before = [vars(twin).copy() for _, twin in self._twins.pairs]
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

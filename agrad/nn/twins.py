@@ -11,15 +11,17 @@ import dataclasses
 import functools
 import operator
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from agrad import Tensor
+from agrad.errors import warn
 from agrad.forks import GRAPH_LOCK
 from agrad.nn.assumptions import assume_nothing, assume_unchanged
 from agrad.nn.hooks import Hooks
 from agrad.nn.parameter import fixed
+from agrad.nn.strays import find_stray, users_methods
 from agrad.nn.tree import ATOMS, CONTAINERS, Tree, entries
 
 if TYPE_CHECKING:
@@ -55,6 +57,20 @@ class Twins:
         assume_nothing(twin for _, twin in self.pairs)
         return self.pairs[0][1]
 
+    def warn_of_strays(self, calls_are_redirected: bool) -> None:
+        """After `fill`: warn if the twins' code can still get at the original's weights."""
+        starts = [start for _, twin in self.pairs for start in _code_of(twin)]
+        # Twins that share no object with the original lead only to each other.
+        share = not all(isinstance(x, (*CONTAINERS, Hooks, Tensor)) for x in self._alive)
+        dead_ends = set() if share else {id(twin) for _, twin in self.pairs}
+        if way := find_stray(starts, dead_ends, self._member, calls_are_redirected):
+            warn(
+                f"the code of this module reaches the original ({way}), so a snapshot or a "
+                "functional_call would use the original's weights there. Reach them through "
+                "`self` in a method of the model, or through a hook's `module` argument.",
+                RuntimeWarning,
+            )
+
     def _translated(self, value: Any, module: Module, name: str) -> Any:
         """What the twin of `module` has in place of `value`: the same, if it leads to no member."""
         if type(value) in ATOMS:
@@ -67,11 +83,13 @@ class Twins:
             self._new[id(value)] = self._rebuilt(value, module, name)
         return self._new[id(value)]
 
-    def _member(self, value: Any) -> Any:
+    def _member(self, value: Any, inside: tuple[Any, ...] = ()) -> Any:
         """`_translated` for what a hook holds. It collects into the rest, so that is not copied."""
         if isinstance(value, Tree | Tensor):
             return self._new.get(id(value), value)
-        return _rebound(value, self._member) if type(value) is MethodType else value
+        if type(value) not in _BINDABLE or value in inside:  # a function may refer to itself
+            return value
+        return _rebound(value, lambda part: self._member(part, (*inside, value)))
 
     def _rebuilt(self, value: Any, module: Module, name: str) -> Any:
         def translated(part: Any) -> Any:
@@ -84,7 +102,7 @@ class Twins:
             ]
             return _changed(value, {key: new for key, old, new in items if new is not old})
         if type(value) is Hooks:
-            return value.for_twin(lambda hook: _rebound(hook, self._member))
+            return value.for_twin(self._member)
         if type(value) is weakref.ref:
             twin = self._new.get(id(value()), value())
             return value if twin is value() else weakref.ref(twin)
@@ -121,7 +139,21 @@ def snapshot(root: M) -> M:
     }
     with GRAPH_LOCK:  # an optimiser installs a whole step under this lock
         stand_ins = {key: fixed(tensor, key in state) for key, tensor in tensors.items()}
-    return cast(M, twins.fill(stand_ins, {}))
+    twin = twins.fill(stand_ins, {})
+    twins.warn_of_strays(calls_are_redirected=False)
+    return cast(M, twin)
+
+
+def _code_of(twin: Module) -> Iterator[tuple[str, Any]]:
+    """The user's functions that may run in this module, each with a name for it."""
+    kind = type(twin).__name__
+    for name, method in users_methods(type(twin)):
+        yield f"{kind}.{name}", MethodType(method, twin)
+    for name, value in vars(twin).items():
+        if type(value) is Hooks:
+            yield from ((f"a hook of {kind}", value.function_of(x)) for x in value.applying())
+        elif callable(value) and not isinstance(value, Tree):
+            yield f"{kind}.{name}", value
 
 
 def _changed(container: Any, changes: dict[Any, Any]) -> Any:

@@ -211,3 +211,85 @@ def test_a_hook_goes_on_collecting_into_its_own_list_or_object():
     model(1.0)
     (twin := model.snapshot())(1.0)
     assert (seen, collector.last) == ([model, twin], twin)
+
+
+def decorated(hook):
+    return lambda *args: hook(*args)
+
+
+@pytest.mark.parametrize("decorate", [decorated, ag.enable_grad, functools.partial])
+def test_a_decorated_hook_is_bound_to_the_twin(decorate):
+    model = Adapted()
+    model.register_forward_hook(decorate(lambda module, args, output: output * model.gain))
+    twin = model.snapshot()
+    model.load_state_dict({"gain": 5.0})
+    assert twin(1.0).item() == 4
+    assert ag.func.grad(lambda gain: ag.func.functional_call(model, {"gain": gain}, 1.0))(3.0) == 6
+
+
+class Gain:
+    def __init__(self, model):
+        self.model = model
+
+    def __call__(self, module, args, output):
+        return output * self.gain()
+
+    def gain(self):
+        return self.model.gain
+
+
+class Global(Adapted):
+    def forward(self, x):
+        return x * MODELS[0].gain
+
+
+MODELS = []
+STRAYS = {
+    "object": lambda model: Gain(model),
+    "method": lambda model: Gain(model).__call__,
+    "decorated object": lambda model: ag.enable_grad(decorated(Gain(model))),
+    "global": lambda model: lambda module, args, output: output * MODELS[0].gain,
+    "parameters": lambda model: lambda module, args, output: sum(MODELS[0].parameters()),
+    "list": lambda model: functools.partial(lambda ws, *args: ws[0], [model.gain]),
+    "forward": None,
+}
+
+
+@pytest.mark.parametrize("hook", STRAYS.values(), ids=STRAYS)
+def test_code_that_would_read_the_originals_weights_is_named(hook, monkeypatch):
+    model = Adapted() if hook else Global()
+    monkeypatch.setitem(globals(), "MODELS", [model])
+    if hook:
+        model.register_forward_hook(hook(model))
+    way = "a hook of Adapted" if hook else r"Global.forward: MODELS\[0\]"
+    with pytest.warns(RuntimeWarning, match=way):
+        model.snapshot()
+    with pytest.warns(RuntimeWarning, match=way):
+        ag.func.functional_call(model, {"gain": 1.0}, 1.0)
+
+
+def test_an_attribute_is_not_taken_for_the_global_of_its_name(monkeypatch):
+    class Wrapper(nn.Module):
+        def forward(self, x):
+            return self.model(x)
+
+    wrapper = Wrapper()
+    wrapper.model = Adapted()
+    monkeypatch.setitem(globals(), "model", wrapper)
+    assert wrapper.snapshot()(1.0).item() == 2
+
+
+def test_a_way_through_an_object_of_a_submodule_is_named():
+    class Outer(nn.Module):
+        def forward(self, x):
+            return x * self.layers[0].helper.gain()
+
+    class Helper:
+        def gain(self):
+            return outer.layers[0].gain
+
+    outer = Outer()
+    outer.layers = nn.Sequential(Adapted())
+    outer.layers[0].helper = Helper()
+    with pytest.warns(RuntimeWarning, match=r"Outer.forward: self.layers.0.helper.gain"):
+        outer.snapshot()
