@@ -15,6 +15,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from agrad.func.jitting.outside import Outside
+from agrad.func.jitting.places import Places
 from agrad.func.jitting.search import Path, Search, is_module
 from agrad.func.jitting.steps import Assumption, Line, Refusal
 from agrad.graph.value import Value
@@ -24,9 +25,10 @@ from agrad.graph.views import held_array
 class Closure:
     """Searches before the function runs, so that it can tell afterwards what the run changed."""
 
-    def __init__(self, roots: Sequence[Any]) -> None:
-        self._roots = roots
-        self.search = Search(roots)
+    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
+        self._roots = [function, *arguments]
+        self.search = Search(self._roots)
+        self._places = Places(self.search, arguments)
         self.modules = [
             thing
             for thing, paths in self.search.found.values()
@@ -45,6 +47,7 @@ class Closure:
 
         The steps hold the tensors in `held` themselves, so those must stay where they are.
         """
+        yield self._places, True
         for thing in self._holders([*read, *held, *self.modules]):
             paths = self.search.paths(thing)
             open_paths = [path for path in paths if path.hops and not path.watched]

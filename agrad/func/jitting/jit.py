@@ -12,6 +12,7 @@ from agrad.forks import GRAPH_LOCK
 from agrad.func import trees
 from agrad.func.jitting.checking import first_difference
 from agrad.func.jitting.closures import Closure
+from agrad.func.jitting.outside import SWITCHES
 from agrad.func.jitting.program import Program
 from agrad.func.jitting.recorded_graph import Unreplayable
 from agrad.func.jitting.recorder import Recorder
@@ -24,6 +25,7 @@ from agrad.graph.interpreter import interpreting
 from agrad.graph.leaf import Version
 from agrad.graph.value import Value
 from agrad.modes import MODE, GradMode
+from agrad.tensors.core import Tensor
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,7 +39,8 @@ def jit(fun: Callable[P, T]) -> Callable[P, T]:
     The first call for each signature (shapes, dtypes, what requires grad, the values of other
     arguments, grad mode) records the ops of `fun`, and later calls replay them as one node. Arrays
     among its arguments and results become tensors. Tensors that it closes over are read afresh,
-    dropout draws afresh, and buffers are updated. Other Python state is fixed at the first call.
+    dropout draws afresh, and buffers are updated. Closed-over numbers and other Python state are
+    fixed at the first call.
 
     If `fun` branches on a value, or does something else that a replay would not repeat, it runs
     unrecorded from then on, after one `JitWarning`.
@@ -90,7 +93,7 @@ class _Jitted:
         self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Any, Program | None]:
         """Run the function for real. Returns its result, and its program if it has one."""
-        closure, recorder = Closure([self._fun, *arguments.others]), Recorder()
+        closure, recorder = Closure(self._fun, arguments.others), Recorder()
         unseen, outside = Unseen(closure.search), recorder.outside
         doubted = arguments.signature in self._doubted or len(self._doubted) > _MOST_PROGRAMS
         given = [recorder.argument(tensor) for tensor in arguments.tensors]
@@ -140,10 +143,18 @@ class _Jitted:
                 returned = self._fun(*args, **kwargs)
         finally:
             for key, tensor in stand_ins.items():
+                original = arguments.originals[key]
+                if switched := recorder.outside.is_switched(tensor):
+                    recorder.unrepeatable(SWITCHES)
+                if isinstance(original, Tensor):
+                    if hasattr(tensor, "_leaf"):  # where `.grad` is kept, which may be new
+                        original._leaf = tensor._leaf
+                    if switched:
+                        original.requires_grad_(tensor.requires_grad)
                 if recorder.is_written(tensor):
                     # A leaf that requires grad can only have been written under `no_grad`.
                     with GradMode(MODE.get().enabled and type(tensor._node) is not Version):
-                        arguments.originals[key][...] = tensor
+                        original[...] = tensor
         if inspect.isawaitable(returned):
             raise TypeError(f"{self._name} returned an awaitable, which a replay cannot repeat.")
         if before != [id(item) for _, item in trees.items((args, kwargs))]:

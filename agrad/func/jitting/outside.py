@@ -19,6 +19,7 @@ from agrad.modes import no_grad
 
 COMPUTED_UNSEEN = "uses a tensor that was computed where jit could not see it"
 CHANGES_ARGUMENT = "changes an argument in place"
+SWITCHES = "changes `requires_grad` of a tensor that it did not make"
 
 
 def describe(tensor: Value) -> tuple[Any, ...]:
@@ -102,6 +103,13 @@ class Outside:
         """Whether it may be a buffer, which a replay must read at this very point."""
         found = self._find(tensor)
         return found is not None and not (found.is_argument or found.nodes or found.got_a_graph)
+
+    def is_switched(self, tensor: Value) -> bool:
+        """Whether it is a leaf that was frozen or unfrozen since the function first had it."""
+        found = self._find(tensor)
+        if found is None or found.got_a_graph:
+            return False
+        return {found.description[-1], describe(tensor)[-1]} == {None, True}
 
     def side_effect(self, tensors: list[Value]) -> str | None:
         """Note an effect that changes these. Returns why a replay could not, if it cannot."""

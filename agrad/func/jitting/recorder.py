@@ -18,7 +18,7 @@ import numpy as np
 
 from agrad.engine.backward.flow import run_rules
 from agrad.errors import user_frame
-from agrad.func.jitting.outside import CHANGES_ARGUMENT, Outside
+from agrad.func.jitting.outside import CHANGES_ARGUMENT, SWITCHES, Outside
 from agrad.func.jitting.rule_steps import add_rule
 from agrad.func.jitting.search import Search
 from agrad.func.jitting.steps import Assumption, Builder, ErrorState, Line, Refusal, Slot
@@ -74,6 +74,8 @@ class Recorder(Interpreter):
         tensor: Value = of_same_kind(object.__new__(usual_type(original)), original)
         tensor._node = original._node  # the node before the array: see Note [Writes]
         tensor._array = original._array.view()
+        if (leaf := getattr(original, "_leaf", None)) is not None:  # it may be unfrozen inside
+            object.__setattr__(tensor, "_leaf", leaf)
         for name, value in getattr(original, "__dict__", {}).items():
             object.__setattr__(tensor, name, value)
         self._follow(tensor._array, self.outside.argument(tensor))
@@ -250,6 +252,8 @@ class Recorder(Interpreter):
     def _own(self, x: Any, is_operand: bool) -> Any:
         """An argument in which all tensors are followed, and no array can change any more."""
         if isinstance(x, Value):
+            if self.outside.is_switched(x):
+                self.unrepeatable(SWITCHES)
             node = x._node  # the node before the array: see Note [Writes]
             return wrap(self.array_of(x), node)
         if type(x) in (tuple, list) or holds_tensor(x):  # a named tuple too

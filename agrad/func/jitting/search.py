@@ -19,9 +19,9 @@ import numpy as np
 from agrad.errors import is_library_file, user_frame
 
 _MOST_OBJECTS = 20_000  # that one search looks at; it may meet a whole data set in a list
-_LONGEST_LIST = 1_000
-_NUMBERS = (bool, int, float, complex, str, bytes, np.ndarray, np.generic, type(None))
-_CONTAINERS = (dict, list, tuple, deque)
+LONGEST_LIST = 1_000
+NUMBERS = (bool, int, float, complex, str, bytes, np.ndarray, np.generic, type(None))
+CONTAINERS = (dict, list, tuple, deque)
 _WRAPPERS = {
     MethodType: ("__self__", "__func__"),
     staticmethod: ("__func__",),
@@ -79,20 +79,23 @@ class Search:
 
     Attributes:
         found: By id, each object with every path to it.
+        numbers: Each array with its path. Each number, text and None too, except in containers.
         codes: Of the user's functions that it found.
         names: All that those mention.
     """
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], names: Iterable[str] = ()) -> None:
         self.found: dict[int, tuple[Any, list[Path]]] = {}
+        self.numbers: list[tuple[Any, Path]] = []
         self.codes: list[CodeType] = []
-        self.names = {"forward", "__call__", "__getitem__"}
+        self.names = {"forward", "__call__", "__getitem__", *names}
         self._unnamed: dict[str, list[tuple[Any, Path]]] = {}  # attributes that no code names yet
         self._package = _package_of(user_frame(sys._getframe()).f_globals)
         todo = deque((root, Path(root)) for root in roots)
         while todo and len(self.found) < _MOST_OBJECTS:
             thing, path = todo.popleft()
-            if issubclass(type(thing), _NUMBERS):
+            if issubclass(type(thing), NUMBERS):
+                self.numbers.append((thing, path))
                 continue
             _, paths = self.found.setdefault(id(thing), (thing, []))
             paths.append(path)
@@ -114,7 +117,7 @@ class Search:
         elif isinstance(thing, type):
             yield from self._if_named(thing, path, self._members(thing))
         else:
-            if isinstance(thing, _CONTAINERS) and len(thing) <= _LONGEST_LIST:
+            if isinstance(thing, CONTAINERS) and len(thing) <= LONGEST_LIST:
                 yield from _items(thing, path)
             yield from self._inside_object(thing, path)
 
@@ -146,15 +149,13 @@ class Search:
         yield from _attributes(thing, inside, slots)
         for name, value in own.items():
             # `attrgetter` would split a name at a dot.
-            if not issubclass(type(value), _NUMBERS) and type(name) is str and "." not in name:
+            if type(name) is str and "." not in name:
                 yield value, inside.then(operator.attrgetter(name), thing, name)
         inherited = {name: value for name, value in self._members(kind).items() if name not in own}
         yield from self._if_named(thing, outside, inherited)
 
     def _if_named(self, thing: Any, path: Path, attributes: dict[str, Any]) -> Links:
         for name, value in attributes.items():
-            if issubclass(type(value), _NUMBERS):
-                continue
             if hasattr(type(value), "__get__") and not isinstance(thing, ModuleType):  # a method
                 link = value, Path(value, (), name, thing)
             else:
@@ -202,7 +203,7 @@ def _package_of(scope: dict[str, Any]) -> str:
 def _items(thing: Any, path: Path) -> Links:
     pairs = list(thing.items() if isinstance(thing, dict) else enumerate(thing))
     for key, item in pairs:
-        if not issubclass(type(item), _NUMBERS):
+        if issubclass(type(item), np.ndarray) or not issubclass(type(item), NUMBERS):
             yield item, path.then(operator.itemgetter(key), thing)
 
 

@@ -1,6 +1,7 @@
 """A replay looks up tensors and modules as the function would, wherever they are kept."""
 
 import collections
+import functools
 import sys
 import types
 
@@ -171,3 +172,91 @@ def test_a_named_tuple_of_tensors_is_followed():
     keys = collections.namedtuple("keys", "second first")
     fast = jit(lambda x: np.lexsort(keys(x, x)))
     assert [fast(np.array(x)).tolist() for x in ([1.0, 2.0], [2.0, 1.0])] == [[0, 1], [1, 0]]
+
+
+def in_a_variable():
+    def put(new):
+        nonlocal w
+        w = new
+
+    w = None
+    return lambda: w, put
+
+
+def in_a_dict():
+    kept = {}
+    return lambda: kept.get("w"), lambda w: kept.update(w=w)
+
+
+def in_a_list_of_a_module():
+    module = nn.Module()
+    module.extras = [None]
+    return lambda: module.extras[0], lambda w: module.extras.__setitem__(0, w)
+
+
+def in_a_partial():
+    kept = {"w": None}
+    return functools.partial(lambda d: d["w"], kept), lambda w: kept.update(w=w)
+
+
+PLACES = [
+    *(in_a_class, in_a_slot_behind_a_property, in_a_python_module, behind_a_method),
+    *(in_a_variable, in_a_dict, in_a_list_of_a_module, in_a_partial),
+]
+
+
+@pytest.mark.parametrize("first", [None, 1.0, np.array(1.0)])
+@pytest.mark.parametrize("place", PLACES)
+def test_a_tensor_that_comes_where_there_was_none_gets_its_gradient(place, first):
+    get, put = place()
+    body = counted(lambda x: x if get() is None else x * get())
+    fast = jit(body)
+    put(first)
+    assert [fast(np.array(2.0)).item() for _ in range(2)] == [2, 2]
+    put(w := leaf(3.0))
+    assert [ag.grad_sync(fast(np.array(2.0)), w)[0].item() for _ in range(2)] == [2, 2]
+    assert body.runs == 2
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_plain_array_that_is_replaced_is_not_frozen(place):
+    get, put = place()
+    fast = jit(lambda x: x * get().sum())
+    put(np.ones(2))
+    assert fast(np.array(1.0)).item() == 2
+    put(np.array([2.0, 1.0]))
+    assert fast(np.array(1.0)).item() == 3
+    put(np.ones(100_000))
+    assert fast(np.array(1.0)).item() == 100_000
+    put(np.zeros(100_000))
+    assert fast(np.array(1.0)).item() == 0
+
+
+def test_a_dict_or_an_object_that_gains_a_tensor_is_read_to_its_end():
+    weights, more = {"a": leaf(1.0)}, types.SimpleNamespace()
+    fast = jit(lambda: sum(weights.values()) + getattr(more, "c", 0))
+    assert fast().item() == 1
+    weights["b"] = leaf(2.0)
+    assert fast().item() == 3
+    more.c = leaf(4.0)
+    assert fast().item() == 7
+
+
+def test_an_array_of_any_size_in_an_object_among_the_arguments_is_not_frozen():
+    class Batch:
+        x = np.zeros(100_000)
+
+    batch, w = Batch(), leaf(1.0)
+    fast = jit(lambda batch: np.sum(w * (batch.x + 1)))
+    assert fast(batch).item() == 100_000
+    batch.x[-1] = 1
+    assert fast(batch).item() == 100_001
+
+
+def test_a_log_of_numbers_that_grows_stops_no_replay():
+    log = []
+    body = counted(lambda x: (log.append(x.shape), x * 2)[1])
+    fast = jit(body)
+    for step in range(3):
+        log.append((step, fast(np.ones(1)).item()))
+    assert body.runs == 1

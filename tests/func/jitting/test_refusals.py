@@ -280,3 +280,33 @@ def test_debug_mode_finds_python_state_that_has_changed():
         scale.value = 3.0
         with pytest.warns(ag.DebugWarning, match="`multiply` another constant"):
             assert fast(np.ones(1)).item() == np.sin(1) * 3
+
+
+@pytest.mark.parametrize("had_gradient", [False, True])
+def test_requires_grad_that_is_set_on_an_argument_reaches_the_caller(had_gradient):
+    fast, x = jit(lambda x, on: np.sum(x.requires_grad_(on) ** 2)), ag.tensor([3.0])
+    if had_gradient:
+        x.grad = [1.0]
+    with pytest.warns(ag.JitWarning, match="changes `requires_grad`"):
+        fast(x, True).backward_sync()
+    assert (x.requires_grad, x.grad.tolist()) == (True, [6 + had_gradient])
+    with pytest.warns(ag.JitWarning, match="changes `requires_grad`"):
+        jit(fast.fun)(x, False)
+    assert not x.requires_grad
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+@pytest.mark.parametrize("at_first", [False, True])
+def test_requires_grad_that_is_switched_and_switched_back_loses_no_gradient(is_argument, at_first):
+    def product(x):
+        first = x * 1
+        second = x.requires_grad_(not at_first) * 1
+        x.requires_grad_(at_first)
+        return first * second
+
+    fast = jit(product if is_argument else lambda _: product(x))
+    with pytest.warns(ag.JitWarning, match="changes `requires_grad`"):
+        for value in (2.0, 3.0):
+            x = ag.tensor(value, requires_grad=at_first)
+            fast(x if is_argument else None).backward_sync()
+            assert (x.requires_grad, x.grad.item()) == (at_first, value)
