@@ -17,6 +17,7 @@ T = TypeVar("T", bound=Tensor)
 class Parameter(Tensor):
     """A tensor that a `Module` counts among its parameters. It starts a graph of its own.
 
+    Made from another tensor, it acts as a copy: to tie two weights, assign the same `Parameter`.
     It takes attributes of your own, as in `weight.no_decay = True`.
     """
 
