@@ -91,7 +91,8 @@ def _inside(way: _Way) -> Iterator[_Way]:
     else:
         yield from _attributes(way)
         if callable(thing) and not isinstance(thing, type):
-            for name, method in users_methods(type(thing)):
+            kind: type = type(thing)
+            for name, method in users_methods(kind):
                 if name in ("__call__", "forward"):
                     yield _Way(MethodType(method, thing), frozenset(), text)
         if isinstance(thing, Tree):

@@ -146,14 +146,15 @@ def snapshot(root: M) -> M:
 
 def _code_of(twin: Module) -> Iterator[tuple[str, Any]]:
     """The user's functions that may run in this module, each with a name for it."""
-    kind = type(twin).__name__
-    for name, method in users_methods(type(twin)):
-        yield f"{kind}.{name}", MethodType(method, twin)
+    kind: type = type(twin)
+    for name, method in users_methods(kind):
+        yield f"{kind.__name__}.{name}", MethodType(method, twin)
     for name, value in vars(twin).items():
         if type(value) is Hooks:
-            yield from ((f"a hook of {kind}", value.function_of(x)) for x in value.applying())
+            for hook in value.applying():
+                yield f"a hook of {kind.__name__}", value.function_of(hook)
         elif callable(value) and not isinstance(value, Tree):
-            yield f"{kind}.{name}", value
+            yield f"{kind.__name__}.{name}", value
 
 
 def _changed(container: Any, changes: dict[Any, Any]) -> Any:

@@ -109,7 +109,8 @@ def _memory_order(
             steps[label] += stride
         blanks.append(as_strided(np.empty(1, bool), [*lengths.values()], [*steps.values()]))
     axes = list(range(len(labels)))
-    iterator = np.nditer(
+    nditer: Any = np.nditer  # its stubs know neither None as an operand nor lists of lists
+    iterator = nditer(
         [*blanks, None],
         ["reduce_ok"],
         [["readonly"]] * len(blanks) + [["readwrite", "allocate"]],
