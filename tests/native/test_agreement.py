@@ -65,6 +65,8 @@ FAMILIES = {
     ],
     "patches": [
         conv("padded", (3, 2, 5, 37), (3, 2, 3, 3), padding=1),
+        conv("same-width", (2, 2, 5, 6), (2, 2, 2, 5), padding=(2, 4), dilation=2),
+        conv("same-pitch", (2, 2, 7, 3), (2, 2, 3, 2), stride=(2, 1), padding=2),
         conv("strided", (2, 4, 9, 8), (2, 2, 3, 2), stride=(3, 2), padding=(0, 2), groups=2),
         conv("dilated", (1, 2, 7, 9), (2, 2, 2, 2), stride=3, dilation=2),
         conv("several-batches", (3, 2, 33, 33), (1, 2, 2, 2)),
