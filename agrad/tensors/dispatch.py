@@ -60,9 +60,12 @@ class Dispatch(Value):
                 return self.__array_function__(func, types, args, settings)
             if not isinstance(out, Value):
                 return outputs.into_array(func, func.__name__, args, kwargs)
-            return outputs.into_tensor(
-                out, lambda: self.__array_function__(func, types, args, settings)
-            )
+
+            def compute() -> Any:
+                widened = outputs.widened_arguments(func, args, settings, out)
+                return self.__array_function__(func, types, *widened)
+
+            return outputs.into_tensor(out, compute)
         function = DISPATCH.get(func)
         if function is not None:
             if len(types) > 1:
@@ -107,8 +110,7 @@ def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[s
     if method == "__call__" and (targets or "where" in kwargs) and ufunc.nout == 1:
         return _elementwise_into(ufunc, inputs, kwargs)
     if targets:
-        del kwargs["out"]
-        return outputs.into_tensor(targets[0], lambda: _ufunc(ufunc, method, inputs, kwargs))
+        return _method_into(ufunc, method, inputs, kwargs)
 
     function = _our_function(ufunc, method)
     if function is None:
@@ -150,6 +152,22 @@ def _with_keywords(
     if order == "K":
         return result
     return tuple(x.copy(order) for x in result) if ufunc.nout > 1 else result.copy(order)
+
+
+def _method_into(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """A call of `reduce`, `outer` or another method, with a tensor as `out=`."""
+    (out,) = kwargs.pop("out")
+    refuse_own_arithmetic(map(type, inputs))
+
+    def compute() -> Any:
+        first, *others = inputs
+        if method != "outer" and kwargs.get("dtype") is None:
+            first = outputs.widened(first, out)
+        return _ufunc(ufunc, method, (first, *others), kwargs)
+
+    return outputs.into_tensor(out, compute)
 
 
 def _elementwise_into(ufunc: np.ufunc, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from agrad.graph.value import Tensor, Value
 from agrad.ops.indexing import sorting, subscripts
-from agrad.primitives.operands import Operand
+from agrad.primitives.operands import NUMBERS, Operand
 from agrad.tensors.dispatch import call
 from agrad.tensors.outputs import into_tensor
 
@@ -63,7 +63,8 @@ class ElementMethods(Value):
 
     def fill(self, value: Operand) -> None:
         """Set every element to one value."""
-        call(np.copyto, self, call(np.reshape, value, ()), "unsafe")
+        single = value if type(value) in NUMBERS else call(np.reshape, value, ())
+        call(np.copyto, self, single, "unsafe")
 
     def put(self, indices: Operand, values: Operand, mode: Mode = "raise") -> None:
         """Set the elements at these flat indices."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from agrad.graph.node import Shape
 from agrad.graph.value import Value, plain, wrap
 from agrad.graph.views import held_array
 from agrad.ops.indexing.keys import Key, as_key
-from agrad.ops.indexing.subscripts import getitem, scatter, storable
+from agrad.ops.indexing.subscripts import assignable, getitem, scatter, storable
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array
 from agrad.primitives.operands import NUMBERS, Array, constant, operand
@@ -29,6 +30,16 @@ WRITERS: dict[Any, tuple[str, ...]] = {
     np.put_along_axis: ("arr", "indices", "values"),
     np.putmask: ("a", "mask", "values"),
 }
+
+# These add or multiply in the dtype of `out`, if that is wider than their operand's.
+_TOTALS: frozenset[Any] = frozenset(
+    {
+        *(np.sum, np.nansum, np.cumsum, np.nancumsum, np.cumulative_sum, np.trace),
+        *(np.prod, np.nanprod, np.cumprod, np.nancumprod, np.cumulative_prod),
+    }
+)
+# So do these, except for integers, which they always add in float64.
+_AVERAGES: frozenset[Any] = frozenset({np.mean, np.nanmean, np.var, np.nanvar, np.std, np.nanstd})
 
 
 def into_array(
@@ -59,6 +70,30 @@ def into_tensor(
         return storable(result, current.dtype).astype(current.dtype)
 
     return update(out, fitted)
+
+
+def widened(x: Any, out: Any) -> Array:
+    """An operand in the dtype in which NumPy would accumulate it into `out`."""
+    x = operand(x)
+    return x.astype(np.result_type(x.dtype, held_array(out).dtype), copy=False)
+
+
+def widened_arguments(
+    func: Any, args: tuple[Any, ...], settings: dict[str, Any], out: Any
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A function's other arguments, so that a total which fits in `out` does not overflow first."""
+    if func is np.einsum and settings.get("dtype") is None:
+        # The operands follow a string of subscripts, or alternate with lists of them.
+        places = range(1, len(args)) if isinstance(args[0], str) else range(0, len(args) - 1, 2)
+        return tuple(widened(x, out) if i in places else x for i, x in enumerate(args)), settings
+    if func in _TOTALS or func in _AVERAGES:
+        call = inspect.signature(func).bind(*args, **settings)
+        name, x = next(iter(call.arguments.items()))
+        follows_out = func in _TOTALS or operand(x).dtype.kind in "fc"
+        if follows_out and call.arguments.get("dtype") is None:
+            call.arguments[name] = widened(x, out)
+            return call.args, call.kwargs
+    return args, settings
 
 
 def update(target: Any, change: Callable[[Any], Any], within: Key | None = None) -> Any:
@@ -99,7 +134,7 @@ def write(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         into_array(func, func.__name__, args, settings)
         return
     shape, dtype = held_array(target).shape, held_array(target).dtype
-    values = storable(given, dtype)
+    values = storable(given, dtype) if func is np.copyto else assignable(given, dtype)
     if func is np.copyto:
         casting = rest[0] if rest else settings.pop("casting", "same_kind")
         rest = ("unsafe", *rest[1:]) if rest else ()

@@ -21,7 +21,7 @@ from agrad.graph.value import Tensor, Value, alias, array_of, is_recorded, wrap
 from agrad.graph.views import BLANK, FILLING, View, held_array
 from agrad.modes import MODE
 from agrad.ops.indexing.keys import Key, as_key, is_basic
-from agrad.ops.indexing.subscripts import get_slice, storable, with_view
+from agrad.ops.indexing.subscripts import assignable, get_slice, with_view
 from agrad.primitives.operands import Operand, operand
 from agrad.primitives.strides import memory_order
 from agrad.tensors.installing import install, put_in_place
@@ -49,7 +49,7 @@ class Writes(Value):
         if _this_thread.updated is not None and self._was_just_updated(key, value):
             _this_thread.updated = None
             return
-        _write(self, lambda current: storable(value, current.dtype), value, key)
+        _write(self, lambda current: assignable(value, current.dtype), value, key)
 
     def assign(self, value: Operand, *, copy: bool = True) -> Self:
         """Replace all the values, like `t[...] = value`, keeping the shape and the dtype.

@@ -213,3 +213,60 @@ async def test_tasks_under_compute_lose_no_update():
 
     await asyncio.gather(*(ag.compute(work) for _ in range(3)))
     assert (t[:2].min().item(), t[:2].max().item()) == (9, 9)
+
+
+@pytest.mark.parametrize(
+    ("total", "shape"),
+    [
+        (lambda a, out: np.sum(a, 0, out=out), (2,)),
+        (lambda a, out: np.nansum(a=a, axis=0, out=out), (2,)),
+        (lambda a, out: a.sum(0, None, out), (2,)),
+        (lambda a, out: a.sum(0, a.dtype, out), (2,)),
+        (lambda a, out: np.prod(a[:3], 0, out=out), (2,)),
+        (lambda a, out: np.mean(a, 0, out=out), (2,)),
+        (lambda a, out: np.cumsum(a, 0, out=out), (200, 2)),
+        (lambda a, out: np.cumprod(a[:3], 0, out=out), (3, 2)),
+        (lambda a, out: np.trace(a, out=out), ()),
+        (lambda a, out: np.add.reduce(a, out=out), (2,)),
+        (lambda a, out: np.add.accumulate(a, out=out), (200, 2)),
+        (lambda a, out: np.add.reduceat(a, [0, 50], out=out), (2, 2)),
+        (lambda a, out: np.einsum("ij,ij->j", a, a, out=out), (2,)),
+        (lambda a, out: np.einsum(a, [0, 1], a, [0, 1], [1], out=out), (2,)),
+    ],
+)
+@pytest.mark.parametrize("fill", [np.int64(2**62), np.float32(0.1)])
+def test_a_total_is_accumulated_in_the_dtype_of_a_wider_out(total, shape, fill):
+    data, expected, out = np.full((200, 2), fill), np.zeros(shape), ag.zeros(shape)
+    total(data, expected)
+    total(ag.tensor(data), out)
+    np.testing.assert_allclose(out.numpy(), expected, rtol=1e-12)
+
+
+def test_a_total_in_a_wider_out_keeps_its_gradient():
+    x, out = ag.tensor(np.ones(3000, np.float16), requires_grad=True), ag.zeros(3000)
+    np.cumsum(x, out=out)
+    out[-1].backward_sync()
+    assert out[-1].item() == 3000
+    assert x.grad.tolist() == [1] * 3000
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda t: t.__setitem__(slice(None), [1, 300]),
+        lambda t: t.put([0, 1], [1, 300]),
+        lambda t: np.putmask(t, [True, True], [1, 300]),
+        lambda t: np.insert(t, 0, [1, 300]),
+        lambda t: t.fill(300),
+    ],
+)
+def test_a_python_integer_that_does_not_fit_is_refused(write):
+    for target in (np.zeros(2, np.int8), ag.zeros(2, np.int8)):
+        with pytest.raises(OverflowError):
+            write(target)
+
+
+def test_a_written_list_of_large_integers_stays_exact():
+    t = ag.zeros(2, np.uint64)
+    t[:] = [2**63 + 1, 1]
+    assert t.tolist() == [2**63 + 1, 1]

@@ -27,7 +27,7 @@ from agrad.ops.indexing.keys import as_key as as_key
 from agrad.ops.indexing.keys import is_basic as is_basic
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import Op, primitive
-from agrad.primitives.operands import NUMBERS, Array, Operand, operand
+from agrad.primitives.operands import NUMBERS, Array, Operand, contains_tensor, operand
 from agrad.primitives.strides import copy_with_gaps
 from agrad.primitives.views import view
 
@@ -215,3 +215,10 @@ def storable(value: Operand, dtype: np.dtype[Any]) -> Array:
             "Give it a float dtype, or write t.detach()."
         )
     return value
+
+
+def assignable(value: Operand, dtype: np.dtype[Any]) -> Array:
+    """Like `storable`, but as in assignment, a list's integers stay exact and must fit."""
+    if dtype.kind in "iu" and isinstance(value, list | tuple) and not contains_tensor(value):
+        return np.array(value, dtype)
+    return storable(value, dtype)

@@ -16,7 +16,7 @@ from agrad.graph.node import Shape
 from agrad.graph.value import concrete
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.picking import axis_or_flat, places_cost
-from agrad.ops.indexing.subscripts import getitem, storable, with_item
+from agrad.ops.indexing.subscripts import assignable, getitem, with_item
 from agrad.primitives import batching
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.following import as_array, in_c_order
@@ -230,7 +230,7 @@ def insert(arr: Operand, obj: Operand | slice, values: Operand, axis: int | None
     """Insert values before given indices along an axis."""
     x, axis = axis_or_flat(arr, axis)
     new, where = (
-        storable(values, x.dtype),
+        assignable(values, x.dtype),
         concrete(constant(obj, "`obj`"), "inserts at places that a tensor gives"),
     )
     old, marks = np.zeros(x.shape[axis], int), np.array(1)
