@@ -3,7 +3,7 @@
 Note [Scalars]. NumPy computes with no axes in scalars, which are immutable: `x += dt * v` rebinds
 `x`, and what a list kept of it stays as it was. Only a 0-d array that was made as one changes in
 place. Programs rely on both, so a tensor that was made as an array says so, with None as its
-`_view`. Results that are no views leave that slot unset.
+`_view`. Results that are no views leave that slot unset, except that an element has `ELEMENT`.
 """
 
 from typing import TypeVar
@@ -12,6 +12,9 @@ from agrad.graph.value import Value
 from agrad.graph.views import held_array
 
 V = TypeVar("V", bound=Value)
+
+# Marks a scalar that was read out of a tensor, which whoever writes to it means to change.
+ELEMENT = object()
 
 
 def as_buffer(tensor: V) -> V:
@@ -22,7 +25,9 @@ def as_buffer(tensor: V) -> V:
 
 def is_scalar(tensor: Value) -> bool:
     """Whether NumPy would have a scalar here. One that keeps a `.grad` never is."""
-    return not (held_array(tensor).ndim or hasattr(tensor, "_view") or hasattr(tensor, "_leaf"))
+    if held_array(tensor).ndim or hasattr(tensor, "_leaf"):
+        return False
+    return getattr(tensor, "_view", ELEMENT) is ELEMENT
 
 
 def of_same_kind(result: V, source: Value) -> V:

@@ -7,7 +7,7 @@ import numpy as np
 
 from agrad.graph import costs
 from agrad.graph.kernels import run_kernel
-from agrad.graph.scalars import is_scalar
+from agrad.graph.scalars import ELEMENT, is_scalar
 from agrad.graph.value import Value, record, wrap
 from agrad.graph.views import FILLING, mark_view
 from agrad.modes import MODE
@@ -82,6 +82,7 @@ def view(
                 result = record(out, bound, parent, None, saved, work)
         if slices:
             if not out.ndim and ... not in setting:
+                result._view = ELEMENT
                 return result
             if getattr(x, "_view", None) is FILLING and mode.interpreter is None:
                 result._array = _let_go_of_base(out, data)

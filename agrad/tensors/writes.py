@@ -13,10 +13,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from agrad.errors import NotDifferentiableError
+from agrad.errors import NotDifferentiableError, warn
 from agrad.forks import GRAPH_LOCK
 from agrad.graph.leaf import Version
-from agrad.graph.scalars import as_buffer
+from agrad.graph.scalars import ELEMENT, as_buffer
 from agrad.graph.value import Tensor, Value, alias, array_of, is_recorded, wrap
 from agrad.graph.views import BLANK, FILLING, View, held_array
 from agrad.modes import MODE
@@ -114,8 +114,14 @@ def _write(
     root, path = writable_root(target)
     if MODE.get().enabled:
         _check_recordable(root, source)
-    if getattr(root, "_view", None) is BLANK:
+    if (mark := getattr(root, "_view", None)) is BLANK:
         as_buffer(root)
+    elif mark is ELEMENT:
+        warn(
+            "an element such as t[i] is a scalar and not a view, so this write does not reach `t`. "
+            "Write `t[i] = value`, or take the element as t[i, ...].",
+            RuntimeWarning,
+        )
     while not _change_root(root, path, change, key, keeps_layout):
         pass  # another thread or task wrote meanwhile, and its update must not be lost
     if marks_views:

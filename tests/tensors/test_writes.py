@@ -270,3 +270,30 @@ def test_a_written_list_of_large_integers_stays_exact():
     t = ag.zeros(2, np.uint64)
     t[:] = [2**63 + 1, 1]
     assert t.tolist() == [2**63 + 1, 1]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda element: element.assign(5),
+        lambda element: element.__setitem__(..., 5),
+        lambda element: np.add(2, 3, out=element),
+        lambda element: np.copyto(element, 5),
+        lambda element: np.add.at(element, (), 5),
+        lambda element: ag.nn.init.constant_(element, 5),
+    ],
+)
+def test_a_write_to_an_element_warns_that_it_misses_the_tensor(write):
+    t = ag.zeros(2)
+    for element in (t[1], t[np.int64(1)], t.flat[1], next(iter(t))):
+        with pytest.warns(RuntimeWarning, match=r"t\[i, \.\.\.\]"):
+            write(element)
+    write(t[1, ...])
+    assert t.tolist() == [0, 5]
+
+
+def test_an_element_that_was_made_a_leaf_is_written_without_a_warning():
+    element = ag.zeros(2)[0].requires_grad_()
+    with ag.no_grad():
+        element += 1
+    assert element.item() == 1
