@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from agrad import Tensor, take_grads
 from agrad.forks import GRAPH_LOCK
+from agrad.graph.scalars import is_scalar
 from agrad.modes import CALLS, MODE
 from agrad.nn import loading, twins
 from agrad.nn.assumptions import assume_unchanged
@@ -75,7 +76,9 @@ class Module(Tree):
                 f"`{name}` is a saved buffer of a snapshot, and a new value would never reach the "
                 "model. Run this on the module that the snapshot was taken from."
             )
-        if name in self._buffers and not isinstance(value, Tensor | None):
+        # A scalar is copied too, or `buffer *= decay` would make a new one and miss the module.
+        is_buffer = name in self._buffers and value is not None
+        if is_buffer and (not isinstance(value, Tensor) or is_scalar(value)):
             value = Tensor(value)
         super().__setattr__(name, value)
 

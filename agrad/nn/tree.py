@@ -101,7 +101,15 @@ class Tree:
 
     def _tensors(self) -> dict[str, Tensor]:
         """What `state_dict()` holds. A tied tensor is there under each of its names."""
-        return {name: member for name, member in self._walk() if isinstance(member, Tensor)}
+        tensors: dict[str, Tensor] = {}
+        for name, member in self._walk():
+            if isinstance(member, Tensor) and tensors.setdefault(name, member) is not member:
+                raise ValueError(
+                    f"two tensors of this {type(self).__name__} are both named `{name}`, so a "
+                    "state dict would lose one. Use names and keys that have no dots, and that "
+                    "differ as strings."
+                )
+        return tensors
 
 
 def search(name: str, value: Any) -> Iterator[tuple[str, Tree | Parameter]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,18 @@ class Elementwise(Optimizer):
     """An optimiser whose state is a count, "step", and arrays of the parameter's shape."""
 
     _state_names: frozenset[str]  # what a saved state must have
+
+    # Without this, PyTorch's `optimizer.state = {}` would add an attribute and reset nothing.
+    @property
+    def state(self) -> NoReturn:
+        raise AttributeError(
+            "an optimiser has no `state`. Read it with state_dict(), and reset it with "
+            '`optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})`.'
+        )
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.state  # noqa: B018
 
     def update(
         self, value: NDArray[Any], grad: NDArray[Any], state: State, options: Options

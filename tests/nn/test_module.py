@@ -258,3 +258,27 @@ def test_a_layer_names_the_size_that_is_wrong(layer, sizes, error, message):
 def test_images_with_their_channels_last_are_told_the_order():
     with pytest.raises(ValueError, match=r"\(2, 8, 8, 1\).*height and the width come last"):
         nn.Conv2d(1, 2, 3)(np.ones((2, 8, 8, 1)))
+
+
+def test_a_buffer_that_was_computed_as_a_scalar_changes_in_place():
+    model, total = nn.Module(), ag.tensor([1.0, 2.0]).sum()
+    model.register_buffer("registered", total)
+    model.register_buffer("assigned", None)
+    model.assigned = total * 2
+    for buffer in model.buffers():
+        buffer *= 10
+    assert (model.registered.item(), model.assigned.item(), total.item()) == (30, 60, 3)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: {1: nn.Linear(1, 1), "1": nn.Linear(1, 1)},
+        lambda: nn.Sequential({"a": nn.Sequential(nn.Linear(1, 1)), "a.0": nn.Linear(1, 1)}),
+    ],
+)
+def test_a_state_dict_refuses_two_tensors_of_one_name(layers):
+    model = nn.Module()
+    model.layers = layers()
+    with pytest.raises(ValueError, match="both named"):
+        model.state_dict()

@@ -274,3 +274,17 @@ def test_a_state_dict_shares_no_option_with_the_optimiser_that_gives_or_loads_it
         assert schedule["own"] == {"epochs": [1]}
         optimizer.load_state_dict(state)
         scheduler.load_state_dict(schedule)
+
+
+def test_the_state_is_reset_by_loading_and_not_by_assigning():
+    w = ag.tensor([1.0], requires_grad=True)
+    optimizer = ag.optim.SGD([w], lr=1.0, momentum=0.5)
+    w.grad = [1.0]
+    optimizer.step()
+    with pytest.raises(AttributeError, match="load_state_dict"):
+        optimizer.state = {}
+
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})
+    w.grad = [1.0]
+    optimizer.step()
+    assert w.tolist() == [-1.0]
