@@ -11,6 +11,7 @@ from typing import TypeVar
 from agrad.graph.value import Value
 from agrad.graph.views import held_array
 
+T = TypeVar("T")
 V = TypeVar("V", bound=Value)
 
 # Marks a scalar that was read out of a tensor, which whoever writes to it means to change.
@@ -21,6 +22,13 @@ def as_buffer(tensor: V) -> V:
     """Mark a new tensor as an array of its own, which in-place operators change at any rank."""
     tensor._view = None
     return tensor
+
+
+def as_element(result: T) -> T:
+    """Mark a new result of indexing as an element, if it is a tensor without axes."""
+    if isinstance(result, Value) and not held_array(result).ndim:
+        result._view = ELEMENT
+    return result
 
 
 def is_scalar(tensor: Value) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from agrad.errors import NotDifferentiableError
-from agrad.graph.scalars import as_buffer, of_same_kind
+from agrad.graph.scalars import as_buffer, is_scalar, of_same_kind
 from agrad.graph.value import Tensor, Value, array_of, concrete, is_recorded, wrap
 from agrad.graph.watched import usual_type
 from agrad.primitives.strides import is_dense
@@ -122,12 +122,15 @@ class Conversion(Value):
             "requires_grad": tensor.requires_grad and tensor.is_leaf,
             "grad": tensor.grad if tensor.is_leaf else None,
             "attributes": self._attributes(),
+            "scalar": is_scalar(self),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         array = state["data"]
         self._array, self._node = array if is_dense(array) else np.array(array), None
-        tensor = as_buffer(cast(Tensor, self))
+        tensor = cast(Tensor, self)
+        if not state.get("scalar"):  # see Note [Scalars]. Older pickles do not say
+            as_buffer(tensor)
         tensor.requires_grad_(state["requires_grad"])
         tensor.grad = state["grad"]
         for name, value in state["attributes"].items():

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from agrad.graph.value import Value, array_of, is_recorded
 from agrad.modes import MODE
+from agrad.ops.indexing.subscripts import assignable
 from agrad.primitives.operands import numeric_array, operand
 from agrad.primitives.strides import is_dense
 from agrad.tensors.conversion import Conversion
@@ -55,6 +56,8 @@ class Tensor(Gradients, Operators, Methods, Conversion, Dispatch):
                 given = given.astype(given.dtype if dtype is None else dtype)
             self._array = array_of(given)
         else:
+            if dtype is not None and np.dtype(dtype).kind in "iu":
+                source = assignable(data, np.dtype(dtype))  # a cast would wrap, or round
             self._array = numeric_array(np.array(source, dtype, copy=copy or None))
         self._node = None
         if requires_grad:

@@ -31,11 +31,11 @@ WRITERS: dict[Any, tuple[str, ...]] = {
     np.putmask: ("a", "mask", "values"),
 }
 
-# These add or multiply in the dtype of `out`, if that is wider than their operand's.
+# These compute in the dtype of `out`, if that is wider than their operand's.
 _TOTALS: frozenset[Any] = frozenset(
     {
         *(np.sum, np.nansum, np.cumsum, np.nancumsum, np.cumulative_sum, np.trace),
-        *(np.prod, np.nanprod, np.cumprod, np.nancumprod, np.cumulative_prod),
+        *(np.prod, np.nanprod, np.cumprod, np.nancumprod, np.cumulative_prod, np.ptp),
     }
 )
 # So do these, except for integers, which they always add in float64.

@@ -103,3 +103,20 @@ def test_the_refusal_of_one_element_is_the_cause_of_numpys_error():
     with pytest.raises(ValueError, match="setting an array element") as caught:
         np.zeros(2)[0] = ag.tensor(1.0, requires_grad=True)
     assert "ag.zeros(shape)" in str(caught.value.__cause__)
+
+
+def test_python_integers_become_a_tensor_exactly_or_not_at_all():
+    assert ag.tensor([2**63 + 1, 1], np.uint64).tolist() == [2**63 + 1, 1]
+    for data in (-1, [1, 300]):
+        with pytest.raises(OverflowError):
+            ag.tensor(data, np.uint8)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_copy_of_a_scalar_is_a_scalar_and_of_an_array_an_array(duplicate):
+    for original, expected in ((ag.tensor([1.0]).sum(), 1.0), (ag.tensor(1.0), 2.0)):
+        kept = moving = duplicate(original)
+        moving += 1
+        assert kept.item() == expected

@@ -285,7 +285,7 @@ def test_a_written_list_of_large_integers_stays_exact():
 )
 def test_a_write_to_an_element_warns_that_it_misses_the_tensor(write):
     t = ag.zeros(2)
-    for element in (t[1], t[np.int64(1)], t.flat[1], next(iter(t))):
+    for element in (t[1], t[np.int64(1)], t[np.array(1)], t.flat[1], *t, *np.unstack(t)):
         with pytest.warns(RuntimeWarning, match=r"t\[i, \.\.\.\]"):
             write(element)
     write(t[1, ...])
@@ -297,3 +297,7 @@ def test_an_element_that_was_made_a_leaf_is_written_without_a_warning():
     with ag.no_grad():
         element += 1
     assert element.item() == 1
+
+
+def test_a_range_is_taken_in_the_dtype_of_a_wider_out():
+    assert np.ptp(ag.tensor([100, -100], np.int8), out=ag.zeros(())).item() == 200

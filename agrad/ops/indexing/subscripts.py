@@ -11,6 +11,7 @@ from agrad.graph import costs, patches
 from agrad.graph.interpreter import is_tracing
 from agrad.graph.node import Node, Shape
 from agrad.graph.patches import Patched, dense
+from agrad.graph.scalars import as_element
 from agrad.graph.value import Value, is_recorded, record
 from agrad.graph.views import mark_view
 from agrad.modes import MODE
@@ -170,7 +171,7 @@ def getitem(x: Array, index: Any) -> Array:
     if type(index) is int:
         return get_slice(x, (index,))
     key = as_key(index)
-    return get_slice(x, key) if is_basic(key) else gather(x, key)
+    return get_slice(x, key) if is_basic(key) else as_element(gather(x, key))
 
 
 def with_item(x: Array, index: Any, value: Operand) -> Array:

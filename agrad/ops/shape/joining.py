@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from agrad.graph import costs
 from agrad.graph.node import Shape
+from agrad.graph.scalars import as_element
 from agrad.graph.value import Tensor, plain
 from agrad.ops.indexing.keys import along
 from agrad.ops.indexing.subscripts import getitem, mark_slice
@@ -268,7 +269,7 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     axis = normalize_axis_index(axis, a.ndim)
     parts: tuple[Array, ...] = _unstack(a, axis) if a.shape[axis] else ()
     if a.ndim == 1:  # NumPy gives scalars, which are no views
-        return parts
+        return tuple(map(as_element, parts))
     return tuple(mark_slice(part, a, along(axis, i)) for i, part in enumerate(parts))
 
 
