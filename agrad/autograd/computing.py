@@ -84,7 +84,7 @@ class Computation(Work):
         self._turn: asyncio.Future[None] | None = None  # there while it waits for its next slice
         self._unserved: list[Kernel] = []
         self._outcomes: list[tuple[Any, Exception | None]] = []
-        self._used, self._budget = 0.0, float(costs.SLICE)
+        self._used, self._budget, self._heavy = 0.0, float(costs.SLICE), float(costs.HEAVY)
         self._shields = 0  # how many `uncancelled` blocks it is in
         self._cancellation: BaseException | None = None  # put off until the last of them ends
         self._error: BaseException | None = None
@@ -195,10 +195,10 @@ class Computation(Work):
     def failed(self) -> bool:
         return self._error is not None
 
-    def advance(self, budget: float) -> float | None:
+    def advance(self, budget: float, heavy: float) -> float | None:
         if self._turn is None or not self.ready:  # it was cancelled while it was queued
             return 0.0
-        self._budget = budget
+        self._budget, self._heavy = budget, heavy
         self._turn.set_result(None)
         return None
 
@@ -239,7 +239,7 @@ class Computation(Work):
         return self._switch_out(self._between_slices(awaitable))
 
     def run(self, name: str, cost: float, function: Callable[..., T], args: Sequence[Any]) -> T:
-        if cost >= costs.HEAVY and self.can_give_way():
+        if cost >= self._heavy and self.can_give_way():
             return self._run_in_pool(name, [Piece(cost, function, args)])[0]  # type: ignore[no-any-return]
         self.spend(costs.OP + cost)
         with fence():

@@ -12,6 +12,7 @@ ELEMENT = 1.0  # one cheap pass over one element, allocation included
 FLOP = 0.012  # one float32 operation in a large BLAS product; float64 takes twice that
 
 HEAVY = 200_000  # from here a node goes to the pool: about the price of the round trip
+THREADED = 50_000  # the least for a product that BLAS shares out; see Note [Beside long work]
 LONG = 4_000_000  # from here a job may not take the workers that are kept for short ones
 SLICE = 500_000  # how much light work runs before the loop turns
 LEAD = 2 * SLICE  # how much nested work runs ahead of other top-level calls

@@ -341,3 +341,24 @@ def test_a_loop_that_is_closed_under_it_leaves_nothing_open(work):
     assert asyncio.run(ag.compute(heavy, leaf(1.0))).item() == 1
     gc.collect()
     assert (ended, task(), ag.is_grad_enabled()) == ([None], None, True)
+
+
+@pytest.mark.parametrize(("long_jobs", "pooled_products"), [(0, 0), (1, 0), (2, 2)])
+async def test_a_light_product_that_blas_shares_out_leaves_the_loop_beside_long_work(
+    long_jobs, pooled_products
+):
+    x, w = leaf(np.ones((32, 8))), np.ones((8, 2304))
+    slow = primitive("slow", lambda x, cost: x + 0, lambda g: g, cost=lambda cost: cost)
+
+    def long_work():
+        for cost in [costs.LONG, 100 * costs.LONG][:long_jobs]:
+            slow(leaf(1.0), cost)
+
+    def products():
+        slow(leaf(1.0), 2 * costs.LONG)  # ends during the second long job
+        (x @ w).sum().backward_sync()
+
+    with ag.profile() as profile:
+        await asyncio.gather(ag.compute(long_work), ag.compute(products))
+    assert sum(e.pooled for e in profile.events if e.name == "matmul") == pooled_products
+    assert np.all(x.grad.numpy() == 2304)

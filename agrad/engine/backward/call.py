@@ -60,8 +60,8 @@ class Call(Work):
     """
 
     __slots__ = (
-        "_budget", "_flow", "_kernels", "_plan", "_request", "_resumable", "_seeds", "_used",
-        "contexts", "is_inner", "options", "path", "results", "transaction",
+        "_budget", "_flow", "_heavy", "_kernels", "_plan", "_request", "_resumable", "_seeds",
+        "_used", "contexts", "is_inner", "options", "path", "results", "transaction",
     )  # fmt: skip
 
     waiting: dict[Request, Visit]
@@ -104,7 +104,7 @@ class Call(Work):
         self._request: Request | None = None  # made, and not yet served
         self._resumable: deque[tuple[Visit, Any]] = deque()  # visits, each with its answer
         self._kernels = 0  # in the pool
-        self._used = self._budget = 0.0  # in this slice
+        self._used = self._budget = self._heavy = 0.0  # in this slice
 
     def start(self, host: Visit | None = None) -> None:
         """Enter the ledger, unless that is done."""
@@ -146,8 +146,8 @@ class Call(Work):
         request, self._request = self._request, None
         return request
 
-    def advance(self, budget: float) -> float:
-        self._used, self._budget = 0.0, budget
+    def advance(self, budget: float, heavy: float = costs.HEAVY) -> float:
+        self._used, self._budget, self._heavy = 0.0, budget, heavy
         self.status.progress += 1
         try:
             self.contexts.for_rules.run(self._advance, budget)
@@ -221,7 +221,7 @@ class Call(Work):
                         used = flow.run_traced(budget - self._used)
                     else:
                         with forks.fence():
-                            used = flow.run_light(budget - self._used)
+                            used = flow.run_light(budget - self._used, self._heavy)
                     self._used += used
                     if used:
                         continue
@@ -312,7 +312,7 @@ class Call(Work):
                 request = Await(need, answer, context)
             elif isinstance(need, Kernel):
                 need.prepare(visit.name, self.contexts.for_rules.copy(), visit.span)
-                if need.cost < costs.HEAVY or self.contexts.tracing:
+                if need.cost < self._heavy or self.contexts.tracing:
                     self._used += need.cost
                     answer = need.run_unfenced() if self.contexts.tracing else need.run()
                     continue

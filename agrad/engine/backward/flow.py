@@ -35,7 +35,7 @@ class Flow:
         self._grads = plan.grads
         self._early: dict[tuple[int, int], Any] = {}  # by position and edge number
 
-    def run_light(self, budget: float) -> float:
+    def run_light(self, budget: float, heavy: float) -> float:
         """Run ready nodes until the budget is used or the next is no light built-in op.
 
         This is `take`, `apply_rules` and `pass_on` in one loop, for the nodes that most graphs
@@ -44,7 +44,7 @@ class Flow:
         plan, ready, grads, spent = self.plan, self.ready, self._grads, self.spent
         nodes, pins, stops, wanted = plan.nodes, plan.saved, plan.edge_stops, plan.wanted
         targets, edge_numbers, next_edge = plan.targets, plan.edge_numbers, plan.next_edge
-        create_graph, early, heavy, used = self._create_graph, self._early, costs.HEAVY, 0.0
+        create_graph, early, used = self._create_graph, self._early, 0.0
         dropped = plan.dropped
         position, handed = 0, None  # down a chain, a gradient skips the heap and its slot
         try:

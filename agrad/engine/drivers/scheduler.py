@@ -6,6 +6,11 @@ so the same program makes the same decisions on every run.
 Note [The pause]. `gather` and task groups take a few loop turns to pass control on. If a result
 from the pool could be taken during those, the work that they are about to start would race it. So
 after a task or a piece of work begins or ends, no result is taken for a while.
+
+Note [Beside long work]. BLAS has one set of threads. While workers keep them busy, a light product
+that needs them can spin for tens of milliseconds, and must not do so on the loop's thread. Such a
+product is priced at `costs.THREADED` or more, and that much counts as heavy while long work has a
+job in the pool. Beside short work, the extra trips would cost more than they save.
 """
 
 from __future__ import annotations
@@ -83,6 +88,7 @@ class Scheduler:
         self._sequence = itertools.count()
         self._backlog = Backlog()
         self._jobs: list[tuple[float, int, _Job]] = []  # a heap, by due time
+        self._long_jobs: deque[_Job] = deque()  # see Note [Beside long work]
         self._ended: deque[_Job] = deque()  # workers append to it
         self._mid_slice: set[Entry] = set()  # work whose slice is running in a task of its own
         self.advancing: Work | None = None  # work whose slice is running in the scheduler's task
@@ -189,6 +195,7 @@ class Scheduler:
             elif self._entries and not (self._in_due_order and self._first_job()):
                 await self._sleep()
         self._jobs.clear()
+        self._long_jobs.clear()
         self._ended.clear()
 
     async def _sleep(self) -> None:
@@ -218,7 +225,10 @@ class Scheduler:
             return
         work = self.advancing = entry.work
         shuffle = work.shuffle
-        cost = work.advance(costs.SLICE if shuffle is None else shuffle.randint(1, 3) * costs.NODE)
+        while self._long_jobs and not self._long_jobs[0].wanted:
+            self._long_jobs.popleft()
+        budget = costs.SLICE if shuffle is None else shuffle.randint(1, 3) * costs.NODE
+        cost = work.advance(budget, costs.THREADED if self._long_jobs else costs.HEAVY)
         self.advancing = None
         if cost is None:
             self.begin_slice(entry)
@@ -273,6 +283,8 @@ class Scheduler:
         if isinstance(kernel, Io):
             threading.Thread(target=self._run_job, args=(job, True), name="agrad-io").start()
             return
+        if entry.pooled_cost >= costs.LONG and kernel.cost >= costs.HEAVY:
+            self._long_jobs.append(job)
         entry.pooled_cost += kernel.cost  # the total picks the pool's lane: short or long
         self._backlog.submit(order, entry.pooled_cost, lambda pooled: self._run_job(job, pooled))
 

@@ -49,8 +49,10 @@ class Work:
     def failed(self) -> bool:
         raise NotImplementedError
 
-    def advance(self, budget: float) -> float | None:
+    def advance(self, budget: float, heavy: float) -> float | None:
         """Run until the budget is used or there is a request, and return the cost. Never raises.
+
+        A kernel that costs `heavy` or more becomes a request.
 
         Work that runs in a task of its own wakes that task and returns None. It gives the cost to
         `Scheduler.end_slice` afterwards.

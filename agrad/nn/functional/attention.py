@@ -15,7 +15,7 @@ from agrad.nn.functional.formulas import Stash, cast, real
 from agrad.nn.functional.gating import gated_product, has_nan, pairings, without_unused
 from agrad.nn.functional.softmaxes import normalized_exp, shifted, softmax_rule
 from agrad.ops.linalg.matrix_product import product
-from agrad.ops.linalg.tiles import flop_cost
+from agrad.ops.linalg.tiles import product_cost
 from agrad.primitives.batching import aligned, stacked
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
@@ -108,8 +108,9 @@ def _scores_rule(
 
 def _cost(q: Any, k: Any, v: Any) -> float:
     matrices = max(math.prod(q.shape[:-2]), math.prod(k.shape[:-2]))
-    arithmetic = 2 * (q.shape[-1] + v.shape[-1]) * flop_cost(q.dtype)
-    return float(matrices * q.shape[-2] * k.shape[-2] * (2 * costs.ELEMENT + arithmetic))
+    scores = q.shape[-2] * k.shape[-2]
+    arithmetic = product_cost(scores * (q.shape[-1] + v.shape[-1]) / 2, q.dtype, 2 * matrices)
+    return float(2 * matrices * scores * costs.ELEMENT + arithmetic)
 
 
 def _batched(op: Op, size: int, q: Any, k: Any, v: Any, bias: Any, keep: Any, settings: Any) -> Any:

@@ -18,7 +18,7 @@ from agrad import native
 from agrad.graph import costs
 from agrad.nn.functional.gating import gated_product
 from agrad.nn.functional.windows import Windows
-from agrad.ops.linalg.tiles import flop_cost
+from agrad.ops.linalg.tiles import product_cost
 from agrad.primitives.batching import into_first_axis, stacked
 from agrad.primitives.op import Op, primitive
 
@@ -145,7 +145,8 @@ def _weight_gradient(y: Any, x: Any, windows: Windows, groups: int) -> Any:
 
 def _cost(images: Any, channels: int, filters: int, windows: Windows, groups: int) -> float:
     entries = len(images) * channels * windows.area * math.prod(windows.steps)
-    return entries * (costs.ELEMENT + 2 * filters / groups * flop_cost(images.dtype))
+    arithmetic = product_cost(entries * filters / groups**2, images.dtype, groups)
+    return entries * costs.ELEMENT + arithmetic
 
 
 def _unbiased(x: Any, weight: Any, windows: Windows, groups: int) -> Any:

@@ -13,6 +13,7 @@ from agrad.nn.functional.formulas import add_into, indices
 from agrad.nn.functional.gating import gated_product, pairings
 from agrad.ops.indexing.subscripts import getitem
 from agrad.ops.linalg.matrix_product import as_rows, product
+from agrad.ops.linalg.tiles import product_cost
 from agrad.primitives.batching import aligned, holds_batched, stacked
 from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.constant_op import ConstantOp
@@ -45,8 +46,8 @@ def _weight_rule(g: Array, x: Array) -> Array:
 
 
 def _cost(x: Any, weight: Any) -> float:
-    flops = 2 * x.size * len(weight) * np.result_type(x.dtype, weight.dtype).itemsize / 4
-    return float(flops * costs.FLOP + weight.size * costs.ELEMENT / 4)  # few rows: memory-bound
+    arithmetic = product_cost(x.size * len(weight), np.result_type(x.dtype, weight.dtype))
+    return float(arithmetic + weight.size * costs.ELEMENT / 4)  # few rows: memory-bound
 
 
 def _batched(op: Op, size: int, x: Any, weight: Any, *bias: Any) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from agrad.graph import costs
 from agrad.graph.value import plain
 from agrad.ops.linalg.matrix_product import product
-from agrad.ops.linalg.tiles import flop_cost
+from agrad.ops.linalg.tiles import product_cost
 from agrad.primitives.batching import over_leading_axes
 from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.op import Op, primitive
@@ -72,9 +72,9 @@ def _gated_product_forward(gates: Any, x: Any) -> Any:
 
 def _product_cost(left: Any, right: Any, columns: int) -> float:
     matrices = max(math.prod(left.shape[:-2]), math.prod(right.shape[:-2]))
-    outputs = matrices * left.shape[-2] * columns
-    memory = (left.size + right.size + outputs) * costs.ELEMENT / 4
-    return float(2 * outputs * left.shape[-1] * flop_cost(left.dtype) + memory)
+    outputs = left.shape[-2] * columns
+    memory = (left.size + right.size + matrices * outputs) * costs.ELEMENT / 4
+    return float(product_cost(outputs * left.shape[-1], left.dtype, matrices) + memory)
 
 
 _gated_product: Op = primitive(

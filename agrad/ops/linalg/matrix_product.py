@@ -15,7 +15,7 @@ from agrad.graph.node import Shape
 from agrad.graph.value import Tensor, Value, record, wrap
 from agrad.modes import MODE
 from agrad.ops.linalg.sparse_product import is_sparse, sparse_matmul
-from agrad.ops.linalg.tiles import GIL_OUTPUTS, flop_cost, tiled, whole
+from agrad.ops.linalg.tiles import GIL_OUTPUTS, product_cost, tiled, whole
 from agrad.primitives import batching
 from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, Operand, operand
@@ -98,9 +98,9 @@ def _rule_y(g: Array, x: Array, y_shape: Shape, stash: Any) -> Array:
 
 
 def _cost(x: Any, y: Any, out: Any) -> float:
-    matrices = prod(out.shape[:-2]) if y.ndim > 2 else 0
+    matrices = (y.ndim > 2 and prod(out.shape[:-2])) or 1
     memory = (x.size + y.size + out.size) * costs.ELEMENT / 4
-    arithmetic = 2 * out.size * x.shape[-1] * flop_cost(out.dtype)
+    arithmetic = product_cost(out.size * x.shape[-1] / matrices, out.dtype, matrices)
     return float(arithmetic + memory + matrices * _PER_MATRIX)
 
 
@@ -111,7 +111,8 @@ def _forward_cost(x: Any, y: Any) -> float:
     matrices = max(prod(x.shape[:-2]), prod(y.shape[:-2]))
     outputs = matrices * prod(x.shape[-2:-1]) * (y.shape[-1] if y.ndim > 1 else 1)
     memory = (x.size + y.size + outputs) * costs.ELEMENT / 4
-    return float(2 * outputs * x.shape[-1] * flop_cost(np.result_type(x, y)) + memory)
+    calls = matrices if y.ndim > 2 else 1  # with one `y`, all the rows go into one product
+    return float(product_cost(outputs * x.shape[-1] / calls, np.result_type(x, y), calls) + memory)
 
 
 def _product_of_each(op: Op, size: int, x: Any, y: Any) -> Array:

@@ -14,6 +14,7 @@ from agrad.graph import blas_priority, costs
 
 GIL_OUTPUTS = 500  # elements; np.matmul holds the GIL for an output of up to this many
 _SLOW_FLOP = 2.0  # nanoseconds for an operation in a dtype that BLAS lacks
+_THREADED_FROM = 2**18  # multiplications; OpenBLAS does up to this many on the calling thread
 # Estimated nanoseconds. A short call waits for half a tile on average, and smaller tiles cost more:
 # these add about 5% to a step of an MLP of width 2048, and two thirds of the size would add 13%.
 _TILE = 13_500_000
@@ -24,6 +25,12 @@ def flop_cost(dtype: np.dtype[Any]) -> float:
     if dtype.char not in "fdFD":
         return _SLOW_FLOP
     return costs.FLOP * dtype.itemsize / (2 if dtype.kind == "c" else 4)
+
+
+def product_cost(multiplications: float, dtype: np.dtype[Any], matrices: int = 1) -> float:
+    """Nanoseconds for the arithmetic of so many products, each of so many multiplications."""
+    least = costs.THREADED if multiplications > _THREADED_FROM else 0
+    return max(2 * multiplications * matrices * flop_cost(dtype), least)
 
 
 def whole(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any] | None = None) -> Any:
