@@ -12,6 +12,7 @@ import numpy as np
 from agrad.native.compiling import helper, kernel, packed, reads, writes
 from agrad.native.elementary import ONE, gated, logistic, tanh
 from agrad.ops.linalg.tiles import whole
+from agrad.ops.linalg.weight_product import times_weight
 
 
 def _history(first: Any, steps: int) -> Any:
@@ -24,7 +25,7 @@ def lstm_steps(inputs: Any, h: Any, c: Any, weight: Any) -> tuple[Any, Any, Any]
     states, cells = _history(h, len(inputs)), _history(c, len(inputs))
     gates, turned = np.empty(inputs.shape, np.float32), weight.T
     for t, step in enumerate(inputs):
-        whole(states[t], turned, gates[t])
+        gates[t] = times_weight(states[t], turned)
         _lstm_step(packed(step), gates[t], cells[t], cells[t + 1], states[t + 1])
     return states, cells, gates
 
@@ -42,7 +43,7 @@ def gru_steps(inputs: Any, h: Any, weight: Any, bias: Any) -> tuple[Any, Any]:
     states = _history(h, len(inputs))
     gates = np.empty((*inputs.shape[:2], 4 * h.shape[1]), np.float32)
     for t, step in enumerate(inputs):
-        products = whole(states[t], weight.T)
+        products = times_weight(states[t], weight.T)
         products += bias
         _gru_step(packed(step), packed(products), gates[t], states[t], states[t + 1])
     return states, gates

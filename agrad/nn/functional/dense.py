@@ -12,33 +12,22 @@ from agrad.graph.value import plain
 from agrad.nn.functional.formulas import add_into, indices
 from agrad.nn.functional.gating import gated_product, pairings
 from agrad.ops.indexing.subscripts import getitem
-from agrad.ops.linalg.matrix_product import as_rows, product
+from agrad.ops.linalg.matrix_product import as_rows
 from agrad.ops.linalg.tiles import product_cost
+from agrad.ops.linalg.weight_product import times_weight
 from agrad.primitives.batching import aligned, holds_batched, stacked
-from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.constant_op import ConstantOp
 from agrad.primitives.op import Op, primitive
 from agrad.primitives.operands import Array, Operand, operand
 from agrad.primitives.publishing import implements
 
-# OpenBLAS packs a large column-major matrix faster as the left factor. With 32 rows and GPT-2's
-# weights that saves over a quarter of a product's time; from 256 rows it saves nothing.
-_FEW_ROWS, _LARGE_WEIGHT = 64, 1 << 18
-
-
-def _times(rows: Array, matrix: Array) -> Array:
-    few = len(rows) <= _FEW_ROWS and matrix.size >= _LARGE_WEIGHT
-    if few and all_plain(rows, matrix) and matrix.flags.f_contiguous:
-        return np.ascontiguousarray(product(matrix.T, rows.T).T)
-    return product(rows, matrix)
-
 
 def _product(x: Any, weight: Any) -> Any:
-    return _times(as_rows(x), weight.T).reshape((*x.shape[:-1], len(weight)))
+    return times_weight(as_rows(x), weight.T).reshape((*x.shape[:-1], len(weight)))
 
 
 def _input_rule(g: Array, weight: Array, x_shape: tuple[int, ...]) -> Array:
-    return _times(as_rows(g), weight).reshape(x_shape)
+    return times_weight(as_rows(g), weight).reshape(x_shape)
 
 
 def _weight_rule(g: Array, x: Array) -> Array:
