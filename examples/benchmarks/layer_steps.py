@@ -4,6 +4,7 @@ Both libraries run as a plain script would, with the same weights, input and inc
 Memory is the process's peak less what it held after its imports: the weights, and the step.
 """
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -28,12 +29,15 @@ class Work(NamedTuple):
     shape: tuple[int, ...]  # of the input
     # Each matrix product of the step, as (how many in a stack, rows, inner length, columns).
     products: tuple[tuple[int, int, int, int], ...] = ()
+    numba: bool = True  # False measures an install without `agrad[fast]`
 
 
 def agrad_step(work: Work, one_thread: bool) -> Callable[[], Sample]:
     import agrad as ag
     from examples.resnet import ResNet18
 
+    if not work.numba:
+        sys.modules["numba"] = None  # type: ignore[assignment]
     if one_thread:
         threadpool_limits(1)
         ag.configure(workers=0)

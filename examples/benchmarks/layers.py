@@ -91,6 +91,10 @@ FUSED = cases(
     Work("Layer norm, 4096 x 768", "LayerNorm", (768,), (4096, 768)),
     Work("Batch norm, 16 x 64 x 56 x 56", "BatchNorm2d", (64,), (16, 64, 56, 56)),
     Work("Max pooling, 8 x 64 x 112 x 112", "MaxPool2d", (3, 2, 1), (8, 64, 112, 112)),
+) + cases(
+    5.0,
+    Work("GELU without Numba, 512 x 768", "GELU", (), (512, 768), numba=False),
+    Work("GELU without Numba, 2048 x 3072", "GELU", (), (2048, 3072), numba=False),
 )
 WITH_PRODUCTS = cases(
     1.5,
