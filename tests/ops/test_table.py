@@ -115,6 +115,23 @@ def test_a_result_flattens_to_a_view_where_numpys_does():
     assert differing <= {"numpy.einsum"}  # whose products have the layout that BLAS gives
 
 
+def test_a_result_without_axes_changes_in_place_where_numpys_does():
+    def changes_in_place(before):
+        after = before
+        after += 1
+        return after is before
+
+    rng, differing = np.random.default_rng(0), set()
+    for row in ROWS:
+        arrays = [arg.draw(rng, np.float64) for arg in row.args]
+        expected = flat(row.call(row.reference, *arrays))
+        for result, wanted in zip(on_tensors(row, leaves(arrays)), expected, strict=True):
+            is_number = isinstance(result, ag.Tensor) and not result.ndim
+            if is_number and changes_in_place(result.detach()) != isinstance(wanted, np.ndarray):
+                differing.add(row.label)
+    assert not differing
+
+
 @pytest.mark.parametrize(("row", "dtype"), cases(np.float64, np.complex128))
 def test_gradients_match_finite_differences_to_second_order(row, dtype):
     rng = np.random.default_rng(0)

@@ -301,3 +301,20 @@ def test_an_element_that_was_made_a_leaf_is_written_without_a_warning():
 
 def test_a_range_is_taken_in_the_dtype_of_a_wider_out():
     assert np.ptp(ag.tensor([100, -100], np.int8), out=ag.zeros(())).item() == 200
+
+
+@pytest.mark.parametrize("gone", [1, [1], slice(0, 3, 2), [0, 1]])
+def test_a_write_to_the_flattened_result_of_delete_goes_where_numpys_does(gone):
+    data = np.arange(1.0, 13).reshape(3, 4)
+    expected, result = np.delete(data, gone, 1), np.delete(ag.tensor(data), gone, 1)
+    expected.ravel()[0] = result.ravel()[0] = 0
+    assert result.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    "total", [lambda x: np.prod(x, initial=0.5), lambda x: np.average(x, 0, x, True)[1]]
+)
+def test_a_total_is_a_scalar_that_an_update_leaves_alone(total):
+    kept = moving = total(leaf([4.0, 4.0]))
+    moving += 1
+    assert (kept.item(), moving.item()) == (8, 9)

@@ -209,7 +209,7 @@ def prod(
     first = np.broadcast_to(as_initial(initial, common), (len(lanes), 1))
     axes = reduced_axes(axis, x.ndim)
     shape = tuple(length for i, length in enumerate(x.shape) if i not in axes)
-    out = _prod(np.concatenate([first, lanes], axis=1), 1, dtype, False).reshape(shape)
+    out = _prod(np.concatenate([first, lanes], axis=1), 1, dtype, False).reshape(shape)[()]
     return with_axes(out, x.shape, axis) if keepdims else out
 
 

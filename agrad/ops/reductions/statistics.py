@@ -88,7 +88,7 @@ def average(
         total = np.asarray(lane_size(x.shape, axis), mean.dtype)
     else:
         mean, total = _weighted_mean(x, _aligned(operand(weights), x, axis), axis, keepdims)
-    return (mean, np.copy(np.broadcast_to(total, mean.shape))) if returned else mean
+    return (mean, np.copy(np.broadcast_to(total, mean.shape))[()]) if returned else mean
 
 
 def _variables(m: Operand, y: Operand | None, rowvar: bool, dtype: Any) -> Array:

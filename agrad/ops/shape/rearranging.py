@@ -222,7 +222,10 @@ def rot90(m: Operand, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
 def delete(arr: Operand, obj: Operand | slice, axis: int | None = None) -> Array:
     """Leave out the slices at given indices along an axis."""
     x, axis = axis_or_flat(arr, axis)
-    return getitem(x, along(axis, _remaining_places(x.shape[axis], constant(obj, "`obj`"))))
+    gone = constant(obj, "`obj`")
+    rest = getitem(x, along(axis, _remaining_places(x.shape[axis], gone)))
+    # NumPy fills a new array for a slice or a single place, and indexes for several.
+    return in_c_order(rest) if isinstance(gone, slice) or operand(gone).size == 1 else rest
 
 
 @implements(np.insert)

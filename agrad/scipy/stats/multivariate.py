@@ -99,7 +99,12 @@ def _at_points(function: Formula, x: Operand, mean: Operand | None, cov: Operand
     if points.shape[-1] not in (1, size):
         raise ValueError(f"each point needs {size} components, but `x` has shape {points.shape}.")
     offsets = points - center
-    return np.squeeze(function(offsets.reshape(-1, size), matrix).reshape(offsets.shape[:-1]))
+    return _squeezed(function(offsets.reshape(-1, size), matrix).reshape(offsets.shape[:-1]))
+
+
+def _squeezed(values: Array) -> Array:
+    """Without axes of length 1. One point gives a scalar, as in SciPy: see Note [Scalars]."""
+    return np.squeeze(values)[()]
 
 
 def _symmetric(cov: Array) -> Array:
@@ -199,7 +204,7 @@ class Dirichlet(Distribution):
         if len(points) < len(weights):
             points = np.concatenate([points, 1 - np.sum(points, axis=0, keepdims=True)])
         columns = points.reshape(len(points), -1)
-        return np.squeeze(_dirichlet(columns, weights).reshape(points.shape[1:]))
+        return _squeezed(_dirichlet(columns, weights).reshape(points.shape[1:]))
 
     @implements()
     def pdf(self, x: Operand, alpha: Operand) -> Array:
