@@ -13,12 +13,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from agrad.engine.drivers.pieces import in_pieces
+from agrad.graph import costs
 from agrad.primitives.bound_rules import all_plain
 from agrad.primitives.operands import Array, Operand, constant, operand
 
 T = TypeVar("T")
 
-BLOCK = 1 << 15  # elements; a few float32 temporaries of this size stay in a core's cache
+# Elements. A few temporaries of this size stay in the cache. With a quarter of it, two workers
+# spend so long on passing the GIL that they save a fifth of GELU's time instead of two fifths.
+BLOCK = 1 << 17
 
 
 def real(x: Operand, name: str) -> tuple[Array, np.dtype[Any]]:
@@ -57,15 +61,20 @@ def alike(arrays: tuple[Array, ...]) -> bool:
 
 
 def blockwise(formula: Callable[..., Array], *arrays: Array) -> Array:
-    """An elementwise `formula`, in blocks, so that its temporaries stay small."""
+    """An elementwise `formula`, in blocks, so that its temporaries stay small. Workers help."""
     first = arrays[0]
     if first.size <= BLOCK or not (all_plain(*arrays) and alike(arrays)):
         return formula(*arrays)
     flat = [array.reshape(-1) for array in arrays]
     out = np.empty(first.size, first.dtype)
-    for start in range(0, first.size, BLOCK):
-        block = slice(start, start + BLOCK)
-        out[block] = formula(*[array[block] for array in flat])
+
+    @np.errstate(call=np.geterrcall(), **np.geterr())  # the caller's, on any worker
+    def piece(cut: slice) -> None:
+        for start in range(cut.start, cut.stop, BLOCK):
+            block = slice(start, min(start + BLOCK, cut.stop))
+            out[block] = formula(*[array[block] for array in flat])
+
+    in_pieces(piece, first.size, first.size * costs.ELEMENT)  # as one pass: about a block or more
     return out.reshape(first.shape)
 
 
