@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agrad import Tensor
+from agrad.errors import warn
 from agrad.optim.optimizer import Optimizer
 from agrad.optim.updates import Options, Rule, State, working_dtype
 
@@ -18,17 +19,15 @@ class Elementwise(Optimizer):
 
     _state_names: frozenset[str]  # what a saved state must have
 
-    # Without this, PyTorch's `optimizer.state = {}` would add an attribute and reset nothing.
-    @property
-    def state(self) -> NoReturn:
-        raise AttributeError(
-            "an optimiser has no `state`. Read it with state_dict(), and reset it with "
-            '`optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})`.'
-        )
-
-    @state.setter
-    def state(self, state: Any) -> None:
-        self.state  # noqa: B018
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A user's subclass may have a `state` of its own.
+        if name == "state" and type(self).__module__.startswith("agrad."):
+            warn(
+                "this optimiser does not read `state`, so setting it resets nothing. Use "
+                '`optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})`.',
+                RuntimeWarning,
+            )
+        super().__setattr__(name, value)
 
     def update(
         self, value: NDArray[Any], grad: NDArray[Any], state: State, options: Options

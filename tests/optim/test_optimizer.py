@@ -281,7 +281,7 @@ def test_the_state_is_reset_by_loading_and_not_by_assigning():
     optimizer = ag.optim.SGD([w], lr=1.0, momentum=0.5)
     w.grad = [1.0]
     optimizer.step()
-    with pytest.raises(AttributeError, match="load_state_dict"):
+    with pytest.warns(RuntimeWarning, match="load_state_dict"):
         optimizer.state = {}
 
     optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})
