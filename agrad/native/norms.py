@@ -123,13 +123,19 @@ def _channel_sums(gs: Any, xs: Any, mean: Any) -> tuple[Any, Any, Any]:
 
 
 @summing
-def _row_sums(gs: Any, xs: Any, weights: Any, mean: Any) -> tuple[Any, Any, Any]:
-    """The same, with `g * weight` in the first two."""
+def _row_sums(
+    gs: Any, xs: Any, weights: Any, mean: Any, factor: Any, of_weight: Any, of_bias: Any, part: Any
+) -> tuple[Any, Any, Any]:
+    """The same, with `g * weight` in the first two. It adds the row to the two gradients too."""
     total = moment = size = ZERO
     for i in range(len(gs)):
-        total += gs[i] * weights[i]
-        moment += gs[i] * weights[i] * (xs[i] - mean)
-        size += abs(gs[i])
+        g, centered = gs[i], xs[i] - mean
+        total += g * weights[i]
+        moment += g * weights[i] * centered
+        size += abs(g)
+        of_weight[i] += gated(centered * factor, g)
+        of_bias[i] += g
+        part[i] = g * weights[i]  # here, so that memory serves the reads and the writes at once
     return total, moment, size
 
 
@@ -158,7 +164,16 @@ def _gradients(
         total = moment = size = 0.0
         for p in range(pooled):
             if positions == 1:
-                sums = _row_sums(g[p, s], x[p, s], weight[group], mean)
+                sums = _row_sums(
+                    g[p, s],
+                    x[p, s],
+                    weight[group],
+                    mean,
+                    factor,
+                    of_weight[group],
+                    of_bias[group],
+                    part[p, s],
+                )
                 total, moment, size = total + sums[0], moment + sums[1], size + sums[2]
                 continue
             for c in range(channels):
@@ -176,10 +191,8 @@ def _gradients(
         for p in range(pooled):
             if positions == 1:
                 for i in range(length):
-                    own, distance = g[p, s, i], x[p, s, i] - mean
-                    part[p, s, i] = (own * weight[group, i] - distance * tilt) * factor - offset
-                    of_weight[group, i] += gated(distance * factor, own)
-                    of_bias[group, i] += own
+                    tilted = part[p, s, i] - (x[p, s, i] - mean) * tilt
+                    part[p, s, i] = tilted * factor - offset
                 continue
             for c in range(channels):
                 w = weight[group, c]
