@@ -54,7 +54,9 @@ def _max_pool(x: Any, out: Any, padded: Any, run: Any, layout: Any) -> None:
             seen = padded[start:]
             for i in range(len(run)):
                 value, best = seen[i], run[i]
-                run[i] = value if (value > best) | (value != value) else best
+                # As one choice, this compiles to masked stores, which are slow on AMD's processors.
+                larger = value if value > best else best
+                run[i] = larger if value == value else np.float32(np.nan)
         from_run(run, out[plane], layout)
 
 
