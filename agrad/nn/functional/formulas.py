@@ -67,8 +67,9 @@ def blockwise(formula: Callable[..., Array], *arrays: Array) -> Array:
         return formula(*arrays)
     flat = [array.reshape(-1) for array in arrays]
     out = np.empty(first.size, first.dtype)
+    errors: dict[str, Any] = {**np.geterr(), "call": np.geterrcall()}
 
-    @np.errstate(call=np.geterrcall(), **np.geterr())  # the caller's, on any worker
+    @np.errstate(**errors)  # the caller's, on any worker
     def piece(cut: slice) -> None:
         for start in range(cut.start, cut.stop, BLOCK):
             block = slice(start, min(start + BLOCK, cut.stop))
