@@ -1,7 +1,8 @@
 """agrad's pytest plugin. It does nothing to a test without the `agrad_guard` marker or fixture.
 
 pytest imports it into every project that has agrad installed, before that project's conftest.py
-can set NumPy's threads. So it lives outside the package, and imports agrad only for a guarded test.
+can set NumPy's threads. So it is installed outside the package, and imports agrad only for a
+guarded test.
 """
 
 from __future__ import annotations
