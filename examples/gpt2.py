@@ -41,7 +41,7 @@ class Config:
 
 def blank(*shape: int) -> nn.Parameter:
     """A weight that is about to be loaded, and takes no memory until then."""
-    return nn.Parameter(ag.tensor(np.broadcast_to(np.float32(0), shape), copy=False))
+    return nn.Parameter(ag.tensor(np.zeros(shape, np.float32), copy=False))
 
 
 class Table(nn.Module):
