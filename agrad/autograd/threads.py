@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import threading
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Coroutine, Generator
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import anyio.from_thread
 import anyio.to_thread
@@ -63,7 +65,7 @@ async def to_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
             draws.end_thread()
 
     try:
-        result = await anyio.to_thread.run_sync(work)
+        result = await _until_thrown_into(anyio.to_thread.run_sync(work))
     except BaseException as error:
         wait.abandoned_at = next(_moments)
         if not isinstance(error, GeneratorExit):  # that may arrive in any other task's context
@@ -71,6 +73,25 @@ async def to_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
         raise
     draws.take_back()
     return result
+
+
+@types.coroutine
+def _until_thrown_into(waiting: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Await a coroutine, but close it when the task gets an exception, so it cannot put that off.
+
+    From 4.17, AnyIO holds back asyncio's own `cancel()` until the thread ends. A time-out would be
+    late, and the thread would never hear of it and commit its gradients. `abandon_on_cancel` is no
+    way out: it would also stop AnyIO's and Trio's cancel scopes from waiting for the thread.
+    """
+    with contextlib.closing(waiting):
+        answer = None
+        while True:
+            try:
+                request = waiting.send(answer)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            answer = yield request
 
 
 def request_order() -> tuple[int, int]:

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import dataclasses
 import itertools
+import threading
 import weakref
 
 import anyio
@@ -217,6 +218,54 @@ def test_cancelling_to_thread_stops_its_blocking_call(backend, hook_is):
 
     assert anyio.run(main, backend=backend)
     assert w.grad is None
+
+
+async def test_a_time_out_does_not_wait_for_to_thread_and_its_call_writes_nothing():
+    w, loop = leaf(1.0), asyncio.get_running_loop()
+    timed_out, ended, timeout = threading.Event(), asyncio.Event(), asyncio.timeout(None)
+
+    def hook(grad):
+        loop.call_soon_threadsafe(timeout.reschedule, 0)
+        timed_out.wait()
+
+    def work():
+        try:
+            hooked(w * 2, hook).backward_sync()
+        finally:
+            loop.call_soon_threadsafe(ended.set)
+
+    with pytest.raises(TimeoutError):
+        async with timeout:
+            await ag.to_thread(work)
+    timed_out.set()
+    await ended.wait()
+    assert w.grad is None
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_cancel_scope_waits_for_to_thread_and_keeps_its_result(backend):
+    async def main():
+        def work():
+            anyio.from_thread.run_sync(scope.cancel)
+            return "finished"
+
+        with anyio.CancelScope() as scope:
+            return await ag.to_thread(work)
+
+    assert anyio.run(main, backend=backend) == "finished"
+
+
+async def test_cancelling_to_thread_while_it_waits_for_a_thread_runs_nothing_and_frees_its_place():
+    limiter, ran = anyio.to_thread.current_default_thread_limiter(), []
+    limiter.total_tokens = 1
+    async with limiter:
+        task = asyncio.create_task(ag.to_thread(ran.append, "cancelled"))
+        while not limiter.statistics().tasks_waiting:
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+    await ag.to_thread(ran.append, "next")
+    assert ran == ["next"]
 
 
 async def test_an_error_that_takes_no_note_still_reaches_its_caller():
