@@ -260,8 +260,8 @@ async def test_cancelling_to_thread_while_it_waits_for_a_thread_runs_nothing_and
     limiter.total_tokens = 1
     async with limiter:
         task = asyncio.create_task(ag.to_thread(ran.append, "cancelled"))
-        while not limiter.statistics().tasks_waiting:
-            await asyncio.sleep(0)
+        await turns(10)
+        assert limiter.statistics().tasks_waiting == 1
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
     await ag.to_thread(ran.append, "next")
