@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -71,7 +72,8 @@ async def plain_graph(busy, length=1000):
 
 
 async def checkpoint(busy):
-    await ag.checkpoint(busy.chain, leaf(1.0), 1000).backward()
+    # The sine needs the replay, so that is over before `started`: a worker's time is not logical.
+    await ag.checkpoint(lambda x: np.sin(busy.chain(x, 1000)), leaf(1.0)).backward()
 
 
 async def short_call():
@@ -100,6 +102,30 @@ async def test_a_short_call_waits_for_little_of_a_long_one(long, short):
         assert busy.time - before <= BOUND
     assert not call.done()
     await call
+
+
+@pytest.mark.parametrize("short", [short_call, short_compute])
+async def test_a_short_call_does_not_wait_for_the_replay_of_a_checkpoint(short):
+    loop, loop_thread = asyncio.get_running_loop(), threading.current_thread()
+    replaying, released = asyncio.Event(), threading.Event()
+
+    def forward(x):
+        if threading.current_thread() is not loop_thread:
+            loop.call_soon_threadsafe(replaying.set)
+            released.wait()
+        return x + 0
+
+    held = primitive("held", forward, lambda g: g, cost=lambda: costs.HEAVY)
+    w = leaf(1.0)
+    call = asyncio.ensure_future(ag.checkpoint(lambda x: np.sin(held(x)), w).backward())
+    await replaying.wait()
+    try:
+        await short()
+        assert not call.done()
+    finally:
+        released.set()
+    await call
+    assert w.grad.item() == np.cos(1.0)
 
 
 async def test_two_hooks_that_loop_over_nested_calls_take_turns():
