@@ -7,7 +7,6 @@ import pkgutil
 import einops.array_api as einops
 import numpy as np
 import pytest
-import scipy
 import sklearn
 
 import agrad as ag
@@ -20,8 +19,7 @@ PROMISED = {
     f"{package}.{name}" for package, names in THROUGH_ARRAY_API.items() for name in names.split()
 }
 pytestmark = pytest.mark.skipif(
-    np.lib.NumpyVersion(scipy.__version__) < "1.17.0"
-    or np.lib.NumpyVersion(sklearn.__version__) < "1.9.0",
+    np.lib.NumpyVersion(sklearn.__version__) < "1.9.0",
     reason="earlier versions have less of their code written against the standard",
 )
 

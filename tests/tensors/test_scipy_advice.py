@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy
 from scipy import fft, integrate, interpolate, linalg, optimize, signal, sparse, special, stats
 from scipy.spatial.transform import Rotation
 from sklearn.decomposition import PCA
@@ -37,14 +36,7 @@ FLAG = "SCIPY_ARRAY_API=1"
         (special.logsumexp, "scipy.special.logsumexp", "agrad.scipy.special.logsumexp"),
         (lambda t: signal.convolve2d(t, t), "scipy.signal.convolve2d", "agrad.scipy.signal"),
         (fft.rfft, "scipy.fft.rfft", FLAG),
-        pytest.param(
-            lambda t: Rotation.from_quat(t.ravel()),
-            "Rotation.from_quat",
-            FLAG,
-            marks=pytest.mark.skipif(
-                np.lib.NumpyVersion(scipy.__version__) < "1.17.0", reason="it was compiled"
-            ),
-        ),
+        (lambda t: Rotation.from_quat(t.ravel()), "Rotation.from_quat", FLAG),
         (lambda t: PCA().fit(t), "sklearn.decomposition.PCA.fit", "array_api_dispatch"),
         (lambda t: sparse.csr_matrix(np.eye(2)) * t, "sparse", "ag.matmul(S, t)"),
         (lambda t: sparse.eye(2).tocsr() @ t, "sparse", "ag.matmul(S, t)"),

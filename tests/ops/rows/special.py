@@ -1,5 +1,4 @@
 import numpy as np
-import scipy
 
 from tests.ops.table import Arg, Row
 
@@ -20,9 +19,6 @@ def after(*constants):
 def with_options(**options):
     return lambda f, x: f(x, **options)
 
-
-# SciPy 1.15 takes a Python float for a float64, and so widens a float32 result.
-HALF = np.float32(0.5) if scipy.__version__.startswith("1.15.") else 0.5
 
 ROWS = [
     *rows("expit, log_expit", (2, 3), broadcasts=True),
@@ -61,7 +57,7 @@ ROWS = [
         dispatches=False,
     ),
     *rows("logsumexp keepdims", (2, 3), call=with_options(axis=0, keepdims=True), dispatches=False),
-    *rows("logsumexp times a number", (2, 3), call=with_options(b=HALF), dispatches=False),
+    *rows("logsumexp times a number", (2, 3), call=with_options(b=0.5), dispatches=False),
     *rows(
         "logsumexp with weights",
         (3,),
