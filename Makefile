@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # PyTorch, JAX and HIPS autograd are peers to compare with, and no dependency of agrad.
-PEERS := torch==2.13.0 transformers autograd jax threadpoolctl
+PEERS := torch==2.13.0 transformers autograd jax
 # An environment with the lowest versions that pyproject.toml allows, and the plugin's oldest pytest.
 LOWEST := $(VENV)-lowest
 OLD_PYTEST := pytest==7.2.0 pluggy==1.0.0 pytest-asyncio==0.21.2

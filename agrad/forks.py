@@ -16,6 +16,7 @@ GRAPH_LOCK = threading.RLock()
 _turnstile = threading.RLock()  # held by the thread that is forking
 _fences: weakref.WeakSet[Any] = weakref.WeakSet()
 _held: list[Any] = []
+_in_parent: list[Callable[[], None]] = []
 _this_thread = threading.local()
 
 
@@ -45,6 +46,11 @@ def in_child(reset: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=reset)
 
 
+def in_parent(repair: Callable[[], None]) -> None:
+    """Run `repair` in the parent after every fork, before other threads pass their fences."""
+    _in_parent.append(repair)
+
+
 def _before_fork() -> None:
     _turnstile.acquire()
     _held.append(_turnstile)
@@ -58,7 +64,15 @@ def _after_fork() -> None:
         _held.pop().release()
 
 
+def _after_fork_in_parent() -> None:
+    try:
+        for repair in _in_parent:
+            repair()
+    finally:
+        _after_fork()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork
     )

@@ -57,6 +57,9 @@ def no_blocking_calls():
         for name in ("threading.Lock.acquire", "threading.Lock.acquire_lock"):
             if name in watcher.functions:
                 watcher.functions[name].can_block_in("agrad/engine/drivers/pool.py", "_submit")
+                watcher.functions[name].can_block_in(
+                    "agrad/engine/drivers/low_priority.py", "submit"
+                )
                 # Whoever makes a blocking call on a loop has asked for this.
                 watcher.functions[name].can_block_in("agrad/engine/drivers/blocking.py", "run")
                 # A heavy forward in plain code holds the loop anyway, and workers only shorten it.

@@ -61,6 +61,7 @@ async def compute(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
 class Computation(Work):
     """One `compute`. To the scheduler it is `Work`, and to the ops inside it, a `Runner`."""
 
+    has_own_task = True
     waiting: dict[Request, int]  # each kernel, with its place in `_outcomes`
 
     def __init__(
@@ -97,7 +98,7 @@ class Computation(Work):
         self._scheduler = Scheduler.of(self._loop)
         try:
             enter_ledger(self)
-            self._entry = self._scheduler.admit(self)
+            self._entry = self._scheduler.admit(self, under_compute=True)
         except BaseException:
             self.close()
             raise

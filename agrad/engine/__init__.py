@@ -4,7 +4,7 @@ Its three parts, in the order in which to read them:
 
 - `backward`: what a call computes. Read `plan`, `flow`, `visit`, then `call`.
 - `commit`: how its gradients reach `.grad`. Read `transaction`, then `ledger`.
-- `drivers`: when and where it runs. Read `work`, `requests`, `blocking`, then `scheduler`.
+- `drivers`: when and where. Read `work`, `requests`, `blocking`, `scheduler`, then `jobs`.
 
 Words from elsewhere that turn up here:
 

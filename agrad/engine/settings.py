@@ -12,9 +12,12 @@ def _usable_cores() -> int:
     return os.cpu_count() or 2
 
 
+CORES = _usable_cores()
+
+
 @dataclass
 class Settings:
-    workers: int = max(2, min(8, _usable_cores()))
+    workers: int = max(2, min(8, CORES))
     max_depth: int = 100_000
     max_held_bytes: int = 256 * 2**20
 

@@ -67,6 +67,7 @@ class Op:
         shape_from_values: Callable[..., bool] | bool = False,
         batch: Callable[..., Any] | None = None,
         takes_patches: bool = False,
+        multiplies: bool = False,
     ) -> None:
         self.name = name
         self.forward = forward
@@ -76,6 +77,7 @@ class Op:
         self.has_stash = stash
         self.batch = batch
         self.takes_patches = takes_patches
+        self._multiplies = multiplies
         self._rules = rules
         self._shape_from_values = shape_from_values
         names = bound_rules.parameters(forward) if arguments is None else arguments
@@ -156,9 +158,9 @@ class Op:
     def forward_cost(self, inputs: Sequence[Any]) -> float:
         """Nanoseconds that the forward will take, estimated from shapes alone."""
         if self._forward_cost is not None:
-            return self._forward_cost(*inputs)
+            return self._scheduled(self._forward_cost(*inputs))
         if callable(self._cost) and max(self._cost_needs, default=0) < len(inputs):
-            return self._cost(*[inputs[index] for index in self._cost_needs])
+            return self._scheduled(self._cost(*[inputs[index] for index in self._cost_needs]))
         arrays = [x for x in (inputs[0] if self.variadic else inputs) if type(x) is np.ndarray]
         passes = 1.0 if callable(self._cost) else max(self._cost, 0.5)
         return _elements(arrays, self.elementwise) * passes * costs.ELEMENT
@@ -179,6 +181,15 @@ class Op:
             if recorded[-1] < _CACHED_OPERANDS:
                 self._bound[key] = bound
         return bound
+
+    def _scheduled(self, cost: float) -> float:
+        """Under `compute`, a product that BLAS may share among its threads counts as heavy.
+
+        Its caller spins until they have all had a core, which can take many milliseconds.
+        """
+        if self._multiplies and costs.THREADED <= cost < costs.HEAVY and MODE.get().runner:
+            return costs.HEAVY
+        return cost
 
     def _read(self, given: tuple[Any, ...]) -> tuple[list[Any], list[Any], list[Any], bool]:
         """The arguments, `nodes_of` and `inputs_of` those, and whether an operand is a tensor."""
@@ -284,7 +295,7 @@ class Op:
         if callable(self._cost):
             needs = [sources[index] for index in self._cost_needs]
             work = self._cost(*(needs if mode.interpreter is None else map(one_example, needs)))
-            cost = len(parents) * (costs.NODE + work)
+            cost = len(parents) * (costs.NODE + self._scheduled(work))
         elif self.variadic:
             cost = len(parents) * costs.NODE + size * self._cost * costs.ELEMENT
         else:
@@ -346,5 +357,6 @@ def primitive(
         batch: How `vmap` computes all its examples at once. Without it, an op that is not
             elementwise runs in a loop. See Note [Batching rules].
         takes_patches: The rules take a `Patched` as `g`. See Note [Patches].
+        multiplies: It computes matrix products, which `compute` keeps off the loop unless tiny.
     """
     return Op(name, forward, rules, **options)

@@ -20,7 +20,18 @@ from agrad import nn
 from agrad.graph import costs
 from agrad.graph.kernels import uncancelled
 from agrad.primitives.op import primitive
-from tests.support import Gate, bits, chain, hooked, leaf, network, noise, other_tasks, turns
+from tests.support import (
+    Gate,
+    bits,
+    chain,
+    hooked,
+    in_pool,
+    leaf,
+    network,
+    noise,
+    other_tasks,
+    turns,
+)
 
 SLICEFUL = costs.SLICE // costs.OP + 1  # light ops
 
@@ -343,7 +354,7 @@ def test_a_loop_that_is_closed_under_it_leaves_nothing_open(work):
     assert (ended, task(), ag.is_grad_enabled()) == ([None], None, True)
 
 
-@pytest.mark.parametrize(("long_jobs", "pooled_products"), [(0, 0), (1, 0), (2, 2)])
+@pytest.mark.parametrize(("long_jobs", "pooled_products"), [(0, 0), (1, 0), (2, 1)])
 async def test_a_light_product_that_blas_shares_out_leaves_the_loop_beside_long_work(
     long_jobs, pooled_products
 ):
@@ -354,11 +365,33 @@ async def test_a_light_product_that_blas_shares_out_leaves_the_loop_beside_long_
         for cost in [costs.LONG, 100 * costs.LONG][:long_jobs]:
             slow(leaf(1.0), cost)
 
-    def products():
-        slow(leaf(1.0), 2 * costs.LONG)  # ends during the second long job
-        (x @ w).sum().backward_sync()
-
+    loss = in_pool((x @ w).sum(), cost=2 * costs.LONG)  # ends during the second long job
     with ag.profile() as profile:
-        await asyncio.gather(ag.compute(long_work), ag.compute(products))
+        await asyncio.gather(ag.compute(long_work), loss.backward())
     assert sum(e.pooled for e in profile.events if e.name == "matmul") == pooled_products
     assert np.all(x.grad.numpy() == 2304)
+
+
+PRODUCTS = {
+    "matmul": lambda n: (np.matmul, (n, 8), (8, 2304)),
+    "linear": lambda n: (nn.functional.linear, (n, 8), (2304, 8)),
+    "conv2d": lambda n: (nn.functional.conv2d, (1, 8, n, 8), (288, 8, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize(("rows", "pooled_products"), [(4, 0), (32, 2)])
+async def test_a_light_product_leaves_the_loop_if_blas_may_share_it_out(
+    name, rows, pooled_products
+):
+    function, *shapes = PRODUCTS[name](rows)
+    x, w = leaf(noise(0, *shapes[0])), noise(1, *shapes[1])
+
+    def gradient():
+        return bits(ag.grad_sync(np.tanh(function(x, w)).sum(), [x])[0])
+
+    with ag.profile() as profile:
+        computed = await ag.compute(gradient)
+    assert sum(e.pooled for e in profile.events if e.name == name) == pooled_products
+    assert computed == gradient()
+    assert function(x, w)._node.cost < costs.HEAVY  # outside `compute` it stays light

@@ -15,6 +15,7 @@ import uvloop
 
 import agrad as ag
 from agrad.engine.backward import flow
+from agrad.engine.drivers import jobs
 from agrad.graph import costs
 from tests.support import bits, in_pool, other_tasks, turns
 
@@ -252,6 +253,13 @@ def uneven_pool(seed):
         future.result(60)
 
 
+def deferring_at_random(seed):
+    """None, some or all of the jobs under `compute` are deferred, whatever BLAS is doing."""
+    rng = random.Random(seed)
+    share = rng.choice([0, 0.5, 1])
+    return mock.patch.object(jobs, "_one_core_is_left", lambda: rng.random() < share)
+
+
 async def together(world, program):
     def start(number, call):
         if not call.computes:
@@ -278,7 +286,11 @@ def run_together(program, workers, seed):
     ag.configure(workers=workers)
     world = World(program)
     factory = uvloop.new_event_loop if program.uvloop else asyncio.new_event_loop
-    with uneven_pool(seed), asyncio.Runner(loop_factory=factory) as runner:
+    with (
+        uneven_pool(seed),
+        deferring_at_random(seed),
+        asyncio.Runner(loop_factory=factory) as runner,
+    ):
         outcomes = runner.run(together(world, program))
     assert not ag.open_calls(), "a call remains"
     leaves = [leaf._accumulator() for leaf in (*world.leaves, world.weight)]

@@ -14,8 +14,13 @@ from agrad.graph.kernels import Runner
 from agrad.modes import MODE
 
 
-async def run(call: Call, interrupt: Callable[[], None] | None = None) -> None:
-    """Take a call from wherever it stands to its end. `interrupt` may raise before the commit."""
+async def run(
+    call: Call, interrupt: Callable[[], None] | None = None, under_compute: bool = False
+) -> None:
+    """Take a call from wherever it stands to its end. `interrupt` may raise before the commit.
+
+    With `under_compute`, the function of a `compute` has made the call, and waits for it.
+    """
     try:
         try:
             loop = asyncio.get_running_loop()
@@ -27,7 +32,7 @@ async def run(call: Call, interrupt: Callable[[], None] | None = None) -> None:
         call.status.task = asyncio.current_task()
         call.start()
         if not call.transaction.committed:
-            await _drive(loop, call)
+            await _drive(loop, call, under_compute)
             if interrupt is not None:
                 interrupt()
             # In the caller's own task, with no suspension from here to the return: cancellation
@@ -37,16 +42,16 @@ async def run(call: Call, interrupt: Callable[[], None] | None = None) -> None:
                 call.advance(costs.SLICE)
             call.transaction.raise_if_failed()
         if not call.finished:  # async callbacks
-            await _drive(loop, call)
+            await _drive(loop, call, under_compute)
         call.close()
     except BaseException:  # from `close` too: see Note [Interrupts]
         call.close()
         raise
 
 
-async def _drive(loop: asyncio.AbstractEventLoop, call: Call) -> None:
+async def _drive(loop: asyncio.AbstractEventLoop, call: Call, under_compute: bool) -> None:
     scheduler = Scheduler.of(loop)
-    entry = scheduler.admit(call)
+    entry = scheduler.admit(call, under_compute)
     refuse_reentered_loop(loop, scheduler, entry)
     try:
         await entry.done

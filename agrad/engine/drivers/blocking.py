@@ -39,7 +39,7 @@ def run(call: Call) -> None:
         call.status.frame = sys._getframe(1)
         # Under `compute` it need not block after all. A traced call gives way at each of its ops.
         if not call.contexts.tracing and (runner := _runner()) is not None:
-            runner.wait(awaited.run(call))
+            runner.wait(awaited.run(call, under_compute=True))
             return
         call.start()
         if call.instruments and MODE.get().runner is None and users_loop_is_running():
@@ -66,7 +66,7 @@ def _run_here(call: Call) -> None:
         if call.finished or _drive(call):  # its callbacks
             return
     if (runner := _runner()) is not None:
-        runner.wait(awaited.run(call))
+        runner.wait(awaited.run(call, under_compute=True))
     else:
         _finish_on_own_loop(call)
 

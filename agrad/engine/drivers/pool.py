@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from agrad import forks
+from agrad.engine.drivers import low_priority
 from agrad.engine.settings import AFTER_CHANGE, SETTINGS
 from agrad.graph import costs
 from agrad.graph.blas_priority import always_give_way
@@ -46,6 +47,8 @@ def run_in_background(function: Callable[..., None], *args: Any) -> None:
 
 def offer(step: Callable[[], bool], workers: int) -> None:
     """Let so many workers, as they come free, call `step` until it says that nothing is left."""
+    if low_priority.is_current_thread():  # it runs only while no other core is free
+        return
     # A caller that is a worker fills a place in its own lane, so the other lane is asked first.
     first = _SHORT if threading.current_thread().name.startswith("agrad-long") else _LONG
     for turn in range(workers):

@@ -11,28 +11,33 @@ Note [Beside long work]. BLAS has one set of threads. While workers keep them bu
 that needs them can spin for tens of milliseconds, and must not do so on the loop's thread. Such a
 product is priced at `costs.THREADED` or more, and that much counts as heavy while long work has a
 job in the pool. Beside short work, the extra trips would cost more than they save.
+
+Note [Abreast]. When nothing is ready, the clock jumps to the next job's due time. A task with light
+jobs would then run ahead alone, with a trip to the pool for each. So under `compute` the clock
+jumps further, and the other tasks get their results before that task's next. Tasks that train one
+model stay abreast: their light jobs can share a trip, and find the same weights in the CPU's cache.
 """
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import heapq
 import itertools
-import threading
 from collections import deque
 from contextvars import Context
 from typing import Any
 
 from agrad import forks
 from agrad.engine.commit import ledger
-from agrad.engine.drivers.pool import Backlog
+from agrad.engine.drivers.alarm import Alarm
+from agrad.engine.drivers.jobs import Dispatcher, Job
 from agrad.engine.drivers.ready_queue import ReadyQueue
 from agrad.engine.drivers.requests import Await, InnerCall, Io, Kernel
 from agrad.engine.drivers.work import Work
 from agrad.graph import costs
 
 _PAUSE = 16  # loop turns
+_SHORT_PAUSE = 3  # loop turns; for a call that the function of a `compute` waits for itself
 _LONGEST_PAUSE = 256  # loop turns; when work keeps arriving for this long, it comes from outside
 
 _schedulers: dict[asyncio.AbstractEventLoop, Scheduler] = {}
@@ -42,39 +47,29 @@ forks.in_child(_schedulers.clear)
 class Entry:
     """The scheduler's record of one piece of work. An inner call shares `done` and `hook_tasks`."""
 
-    __slots__ = ("done", "hook_tasks", "outer", "pooled_cost", "queued", "work")
+    __slots__ = ("done", "hook_tasks", "outer", "pooled_cost", "queued", "under_compute", "work")
 
     def __init__(
         self,
         work: Work,
         done: asyncio.Future[None],
         hook_tasks: dict[Await, asyncio.Task[None]],
+        under_compute: bool,
         outer: tuple[Entry, InnerCall] | None = None,
     ) -> None:
         self.work = work
         self.done = done  # set when the work has finished or failed, cancelled with its caller
         self.hook_tasks = hook_tasks
+        self.under_compute = under_compute  # it is a `compute`, or a call that one has made
         self.outer = outer  # for an inner call: who asked for it
         self.queued = False
         self.pooled_cost: float = 0 if outer is None else outer[0].pooled_cost  # of its jobs so far
 
-
-class _Job:
-    """A kernel in the pool."""
-
-    __slots__ = ("answer", "due", "ended", "entry", "error", "kernel", "taken")
-
-    def __init__(self, entry: Entry, kernel: Kernel, due: float) -> None:
-        self.entry = entry
-        self.kernel = kernel
-        self.due = due  # the logical time at which its result is taken
-        self.ended = self.taken = False
-        self.answer: Any = None
-        self.error: BaseException | None = None
-
     @property
-    def wanted(self) -> bool:
-        return not (self.taken or self.entry.done.done())
+    def pause(self) -> int:
+        """How long its beginning or end may take to pass control on. See Note [The pause]."""
+        direct = self.under_compute and not (self.work.has_own_task or self.hook_tasks)
+        return _SHORT_PAUSE if direct else _PAUSE
 
 
 class Scheduler:
@@ -86,17 +81,16 @@ class Scheduler:
         self._entries: dict[asyncio.Future[None], Entry] = {}
         self._clock = 0.0
         self._sequence = itertools.count()
-        self._backlog = Backlog()
-        self._jobs: list[tuple[float, int, _Job]] = []  # a heap, by due time
-        self._long_jobs: deque[_Job] = deque()  # see Note [Beside long work]
-        self._ended: deque[_Job] = deque()  # workers append to it
+        self._alarm = Alarm(loop)
+        self._dispatcher = Dispatcher(self._alarm)
+        self._jobs: list[Job] = []  # a heap
+        self._long_jobs: deque[Job] = deque()  # see Note [Beside long work]
         self._mid_slice: set[Entry] = set()  # work whose slice is running in a task of its own
         self.advancing: Work | None = None  # work whose slice is running in the scheduler's task
         self._pause = 0
         # False once a timer or I/O has started work midway, which no run repeats. Results are then
         # taken as they come, until no work is left.
         self._in_due_order = True
-        self._alarm: asyncio.Future[None] | None = None  # there while the task sleeps
         self._start()
 
     @staticmethod
@@ -110,11 +104,11 @@ class Scheduler:
             scheduler = _schedulers[loop] = Scheduler(loop)
         return scheduler
 
-    def admit(self, work: Work) -> Entry:
+    def admit(self, work: Work, under_compute: bool) -> Entry:
         """Begin to serve this work."""
-        entry = Entry(work, self._loop.create_future(), {})
+        entry = Entry(work, self._loop.create_future(), {}, under_compute)
         self._entries[entry.done] = entry
-        self._note_activity()
+        self._note_activity(entry.pause)
         self._follow_up(entry)
         return entry
 
@@ -129,7 +123,7 @@ class Scheduler:
                 task.cancel()
             if not entry.done.done():
                 entry.done.set_result(None)
-            self._note_activity()
+            self._note_activity(entry.pause)
             self._mid_slice.discard(entry)
         tasks = [*entry.hook_tasks.values()]
         return tasks if self._entries else [*tasks, self._task]
@@ -143,8 +137,8 @@ class Scheduler:
         """The work has stopped running in its own task, having spent so much."""
         if entry in self._mid_slice:
             self._mid_slice.remove(entry)
-            self._wake()
-        elif self._alarm is not None:  # something other than us had woken it
+            self._alarm.wake()
+        elif self._alarm.asleep:  # something other than us had woken it
             self._note_activity()
         self._after_slice(entry, cost)
 
@@ -168,12 +162,13 @@ class Scheduler:
         paused = 0
         while self._entries:
             if self._mid_slice:
-                await self._sleep()
+                await self._alarm.sleep()
                 continue
             if not self._in_due_order:
                 self._jobs.clear()
-                while self._ended:
-                    self._take_result(self._ended.popleft())
+                self._dispatcher.start_all_deferred()
+                while self._dispatcher.ended:
+                    self._take_result(self._dispatcher.ended.popleft())
             elif (job := self._first_job()) and (job.due <= self._clock or self._ready.empty()):
                 # Take results in due order: completion order depends on the OS.
                 if self._pause:  # see Note [The pause]
@@ -183,8 +178,12 @@ class Scheduler:
                     continue
                 paused = 0
                 if not job.ended:
-                    await self._sleep()
+                    self._dispatcher.start_if_deferred(job)
+                    if not job.ended:  # the pool may have shrunk to no workers, and run it here
+                        await self._alarm.sleep()
                     continue
+                if job.due > self._clock and job.entry.under_compute:
+                    self._clock = job.due + costs.ABREAST  # see Note [Abreast]
                 self._take_result(job)
 
             if (entry := self._ready.get()) is not None:
@@ -192,32 +191,25 @@ class Scheduler:
                 self._pause = max(self._pause - 1, 0)
                 if self._entries:
                     await asyncio.sleep(0)  # so a nested call is queued before we pick again
+                if self._entries and entry.under_compute and entry.pooled_cost:
+                    # After a job the caches are cold, and slices outlast their estimates. A timer
+                    # takes two turns to wake its task, which should not wait for a second slice.
+                    await asyncio.sleep(0)
             elif self._entries and not (self._in_due_order and self._first_job()):
-                await self._sleep()
+                await self._alarm.sleep()
         self._jobs.clear()
         self._long_jobs.clear()
-        self._ended.clear()
+        self._dispatcher.clear()
 
-    async def _sleep(self) -> None:
-        self._alarm = self._loop.create_future()
-        try:
-            await self._alarm
-        finally:
-            self._alarm = None
-
-    def _wake(self) -> None:
-        if self._alarm is not None and not self._alarm.done():
-            self._alarm.set_result(None)
-
-    def _note_activity(self) -> None:
+    def _note_activity(self, pause: int = _PAUSE) -> None:
         """A task or a piece of work began or ended. See Note [The pause]."""
-        self._pause = _PAUSE
-        if self._alarm is not None:
+        self._pause = max(self._pause, pause)
+        if self._alarm.asleep:
             # If we were waiting for the pool, this came from outside, at a moment that no run
             # repeats. The order is lost anyway, so the newcomer need not wait for the job.
             if self._jobs and not self._mid_slice:
                 self._in_due_order = False
-            self._wake()
+            self._alarm.wake()
 
     def _run_slice(self, entry: Entry) -> None:
         entry.queued = False
@@ -256,7 +248,8 @@ class Scheduler:
             elif isinstance(request, Await):
                 self._start_async_hook(entry, request)
             elif isinstance(request, InnerCall):
-                self._follow_up(Entry(request.call, entry.done, entry.hook_tasks, (entry, request)))
+                shared = entry.done, entry.hook_tasks, entry.under_compute
+                self._follow_up(Entry(request.call, *shared, (entry, request)))
 
         if work.ready:
             if not entry.queued:
@@ -277,44 +270,27 @@ class Scheduler:
         patience: float = costs.PATIENCE
         if entry.work.shuffle is not None:
             patience *= 2 * entry.work.shuffle.random()
-        job = _Job(entry, kernel, self._clock + patience * kernel.cost)
-        order = (job.due, next(self._sequence))
-        heapq.heappush(self._jobs, (*order, job))
-        if isinstance(kernel, Io):
-            threading.Thread(target=self._run_job, args=(job, True), name="agrad-io").start()
-            return
-        if entry.pooled_cost >= costs.LONG and kernel.cost >= costs.HEAVY:
-            self._long_jobs.append(job)
-        entry.pooled_cost += kernel.cost  # the total picks the pool's lane: short or long
-        self._backlog.submit(order, entry.pooled_cost, lambda pooled: self._run_job(job, pooled))
+        job = Job(entry, kernel, self._clock + patience * kernel.cost, next(self._sequence))
+        heapq.heappush(self._jobs, job)
+        if not isinstance(kernel, Io):
+            if entry.pooled_cost >= costs.LONG and kernel.cost >= costs.HEAVY:
+                self._long_jobs.append(job)
+            entry.pooled_cost += kernel.cost
+        self._dispatcher.submit(job, may_defer=entry.under_compute and self._in_due_order)
 
-    def _run_job(self, job: _Job, pooled: bool) -> None:
-        """Runs on a worker."""
-        if not job.wanted or self._loop.is_closed():
-            return
-        try:
-            job.answer = job.kernel.run(pooled)
-        except BaseException as error:
-            job.error = error
-        self._ended.append(job)
-        job.ended = True
-        if pooled:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._wake)
-
-    def _first_job(self) -> _Job | None:
+    def _first_job(self) -> Job | None:
         """The job that is due first, of those whose result is still wanted."""
-        jobs, ended = self._jobs, self._ended
+        jobs, ended = self._jobs, self._dispatcher.ended
         while ended and not ended[0].wanted:
             ended.popleft()
         while jobs:
-            job = jobs[0][-1]
+            job = jobs[0]
             if job.wanted:
                 return job
             heapq.heappop(jobs)
         return None
 
-    def _take_result(self, job: _Job) -> None:
+    def _take_result(self, job: Job) -> None:
         if not job.wanted:
             return
         self._clock = max(self._clock, job.due)

@@ -135,6 +135,7 @@ _attention = primitive(
     cost=_cost,
     stash=True,
     batch=_batched,
+    multiplies=True,
 )
 
 

@@ -18,7 +18,7 @@ from agrad import native
 from agrad.graph import costs
 from agrad.nn.functional.gating import gated_product
 from agrad.nn.functional.windows import Windows
-from agrad.ops.linalg.tiles import product_cost
+from agrad.ops.linalg.tiles import of_stacks, product_cost
 from agrad.primitives.batching import into_first_axis, stacked
 from agrad.primitives.op import Op, primitive
 
@@ -59,7 +59,7 @@ class _Patches:
         shape = (self._groups, filters.shape[1], rows.shape[2])
         if self._columns is None or self._columns.shape != shape:
             self._columns = np.empty(shape, x.dtype)
-        columns = np.matmul(filters, rows, out=self._columns)
+        columns = of_stacks(filters, rows, self._columns)
         columns = columns.reshape(x.shape[1], self._windows.area, len(x), self._steps)
         if self._fused:
             self._fused.sum_columns(x, columns, self._windows)
@@ -80,9 +80,11 @@ def _by_channel(y: Any, groups: int) -> Any:
 def _multiply_into(y: Any, filters: Any, columns: Any) -> None:
     """Fill images with a product that has a row for each of their channels."""
     if len(y) == 1:
-        np.matmul(filters, columns, out=_by_channel(y, len(filters)))
+        of_stacks(filters, columns, _by_channel(y, len(filters)))
     else:
-        y[...] = (filters @ columns).reshape(y.shape[1], len(y), *y.shape[2:]).swapaxes(0, 1)
+        y[...] = (
+            of_stacks(filters, columns).reshape(y.shape[1], len(y), *y.shape[2:]).swapaxes(0, 1)
+        )
 
 
 def _filters(weight: Any, groups: int) -> Any:
@@ -171,6 +173,7 @@ correlate: Op = primitive(
     lambda g: g.sum((0, 2, 3)),
     cost=lambda x, weight, windows, groups: _cost(x, x.shape[1], len(weight), windows, groups),
     batch=into_first_axis,
+    multiplies=True,
 )
 scatter: Op = primitive(
     "conv_transpose2d",
@@ -181,6 +184,7 @@ scatter: Op = primitive(
         y, weight.shape[1] * groups, len(weight), windows, groups
     ),
     batch=into_first_axis,
+    multiplies=True,
 )
 _match: Op = primitive(
     "conv2d_weight_gradient",
@@ -189,4 +193,5 @@ _match: Op = primitive(
     lambda g, y, windows, groups: scatter(y, g, windows, groups),
     cost=lambda y, x, windows, groups: _cost(x, x.shape[1], y.shape[1], windows, groups),
     batch=_examples_as_groups,
+    multiplies=True,
 )

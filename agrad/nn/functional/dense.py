@@ -48,7 +48,9 @@ def _batched(op: Op, size: int, x: Any, weight: Any, *bias: Any) -> Array:
     return out.reshape((size, *x.shape[:-1], weight.shape[0]))
 
 
-_linear = primitive("linear", _product, _input_rule, _weight_rule, cost=_cost, batch=_batched)
+_linear = primitive(
+    "linear", _product, _input_rule, _weight_rule, cost=_cost, batch=_batched, multiplies=True
+)
 _affine = primitive(
     "linear",
     lambda x, weight, bias: add_into(_product(x, weight), bias),
@@ -57,6 +59,7 @@ _affine = primitive(
     lambda g: g,
     cost=_cost,
     batch=_batched,
+    multiplies=True,
 )
 
 

@@ -84,6 +84,7 @@ _gated_product: Op = primitive(
     lambda g, gates: gated_product(gates.swapaxes(-1, -2), g),
     cost=lambda gates, x: _product_cost(gates, x, x.shape[-1]),
     batch=over_leading_axes(2, 2),
+    multiplies=True,
 )
 
 
@@ -105,4 +106,5 @@ pairings: Op = primitive(
     lambda g, x: gated_product(g.swapaxes(-1, -2), x),
     cost=lambda x, y: _product_cost(x, y, y.shape[-2]),
     batch=over_leading_axes(2, 2),
+    multiplies=True,
 )

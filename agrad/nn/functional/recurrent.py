@@ -173,10 +173,22 @@ def _batching(states: int) -> BatchRule:
 
 
 _lstm = primitive(
-    "lstm", _lstm_forward, *map(_lstm_rule, range(4)), cost=_cost, stash=True, batch=_batching(2)
+    "lstm",
+    _lstm_forward,
+    *map(_lstm_rule, range(4)),
+    cost=_cost,
+    stash=True,
+    batch=_batching(2),
+    multiplies=True,
 )
 _gru = primitive(
-    "gru", _gru_forward, *map(_gru_rule, range(4)), cost=_cost, stash=True, batch=_batching(1)
+    "gru",
+    _gru_forward,
+    *map(_gru_rule, range(4)),
+    cost=_cost,
+    stash=True,
+    batch=_batching(1),
+    multiplies=True,
 )
 
 

@@ -15,7 +15,7 @@ from agrad.graph.node import Shape
 from agrad.graph.value import Tensor, Value, record, wrap
 from agrad.modes import MODE
 from agrad.ops.linalg.sparse_product import is_sparse, sparse_matmul
-from agrad.ops.linalg.tiles import GIL_OUTPUTS, product_cost, tiled, whole
+from agrad.ops.linalg.tiles import GIL_OUTPUTS, of_stacks, product_cost, tiled, whole
 from agrad.primitives import batching
 from agrad.primitives.op import Op
 from agrad.primitives.operands import Array, Operand, operand
@@ -49,8 +49,7 @@ def _multiply(x: Any, y: Any, kernel: Callable[[Any, Any], Any]) -> Any:
         if 0 < prod(batch) * m * n <= GIL_OUTPUTS:
             x, y = np.broadcast_to(x, (*batch, m, k)), np.broadcast_to(y, (*batch, k, n))
             return np.reshape([kernel(x[i], y[i]) for i in np.ndindex(batch)], (*batch, m, n))
-    with fence():
-        return x @ y
+    return of_stacks(x, y)
 
 
 def as_rows(x: Array) -> Array:
@@ -147,6 +146,7 @@ _general = Op(
     cost=_cost,
     forward_cost=_forward_cost,
     stash=True,
+    multiplies=True,
     batch=_product_of_each,
 )
 

@@ -1,4 +1,4 @@
-"""The product of two plain matrices. Every large one is computed here."""
+"""The product of plain matrices. Every large one is computed here."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agrad.forks import fence
-from agrad.graph import blas_priority, costs
+from agrad.graph import blas_priority, blas_threads, costs
 
 GIL_OUTPUTS = 500  # elements; np.matmul holds the GIL for an output of up to this many
 _SLOW_FLOP = 2.0  # nanoseconds for an operation in a dtype that BLAS lacks
-_THREADED_FROM = 2**18  # multiplications; OpenBLAS does up to this many on the calling thread
 # Estimated nanoseconds. A short call waits for half a tile on average, and smaller tiles cost more:
 # these add about 5% to a step of an MLP of width 2048, and two thirds of the size would add 13%.
 _TILE = 13_500_000
@@ -29,7 +28,7 @@ def flop_cost(dtype: np.dtype[Any]) -> float:
 
 def product_cost(multiplications: float, dtype: np.dtype[Any], matrices: int = 1) -> float:
     """Nanoseconds for the arithmetic of so many products, each of so many multiplications."""
-    least = costs.THREADED if multiplications > _THREADED_FROM else 0
+    least = costs.THREADED if blas_threads.is_shared(multiplications, dtype) else 0
     return max(2 * multiplications * matrices * flop_cost(dtype), least)
 
 
@@ -41,7 +40,17 @@ def whole(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any] | None = None) -> 
     multiply = np.dot if len(a) * b.shape[1] <= GIL_OUTPUTS and out is None else np.matmul
     run = blas_priority.long if _cost(a, b) >= costs.LONG / 2 else blas_priority.short
     with fence():
-        return run(multiply, a, b, out)
+        product = run(multiply, a, b, out)
+    blas_threads.note_product(a.size * b.shape[1], product.dtype)
+    return product
+
+
+def of_stacks(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any] | None = None) -> Any:
+    """`a @ b` for stacks of matrices, in one BLAS call for each pair."""
+    with fence():
+        product = np.matmul(a, b, out)
+    blas_threads.note_product(a.shape[-2] * a.shape[-1] * b.shape[-1], product.dtype)
+    return product
 
 
 def tiled(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any] | None = None) -> Any:

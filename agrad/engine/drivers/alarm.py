@@ -1,0 +1,29 @@
+"""How the scheduler's task sleeps, and how tasks and workers wake it."""
+
+import asyncio
+import contextlib
+
+
+class Alarm:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._ringing: asyncio.Future[None] | None = None
+
+    @property
+    def asleep(self) -> bool:
+        return self._ringing is not None
+
+    async def sleep(self) -> None:
+        self._ringing = self.loop.create_future()
+        try:
+            await self._ringing
+        finally:
+            self._ringing = None
+
+    def wake(self) -> None:
+        if self._ringing is not None and not self._ringing.done():
+            self._ringing.set_result(None)
+
+    def wake_from_thread(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.loop.call_soon_threadsafe(self.wake)
