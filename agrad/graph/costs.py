@@ -18,7 +18,9 @@ SLICE = 500_000  # how much light work runs before the loop turns
 LEAD = 2 * SLICE  # how much nested work runs ahead of other top-level calls
 PATIENCE = 4  # a job is due after this many times its cost, so that it has nearly always ended
 
-# Under `compute`. The figures are for the digits MLP, in the benchmark of that name.
-ABREAST = 64_000_000  # how far the clock jumps on; a quarter of this took 7 to 14% more time
-TRIP = 1_000_000  # how much deferred work shares a trip; four times this made timers 15% later
+# Under `compute`. The figures are from the benchmark of that name.
+ABREAST = 64_000_000  # how far the clock jumps on; with a quarter, the MLP took 7 to 14% longer
+TRIP = 1_000_000  # how much deferred work shares a trip; with 4 ms, the MLP's beats were 15% later
+LONG_TRIP = 5_000_000  # the same for work that is past LONG_WORK; it saves LoRA 5% of its time
+LONG_WORK = 20_000_000  # of jobs so far
 UNDEFERRED = 50_000_000  # from here a job starts at once, or short work would wait for all of it

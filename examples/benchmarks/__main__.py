@@ -44,6 +44,14 @@ def main() -> None:
             )
             label = f"{case.title}{', memory' * (target.figure == 'MB')} / {peer}"
             rows.append(Row(label, low, middle, high, target.limit))
+        for ceiling in case.ceilings:
+            worst = figures["agrad"][ceiling.figure].max()
+            verdict = "met" if worst <= ceiling.limit else "MISSED"
+            print(
+                f"  {worst:.2f} {ceiling.figure} in the worst round: "
+                f"the target of {ceiling.limit} is {verdict}",
+                flush=True,
+            )
     if options.chart:
         draw(rows, options.chart)
 

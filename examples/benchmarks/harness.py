@@ -36,12 +36,20 @@ class Target(NamedTuple):
     limit: float
 
 
+class Ceiling(NamedTuple):
+    """agrad's `figure` should be at most `limit` in every round."""
+
+    figure: str
+    limit: float
+
+
 class Case(NamedTuple):
     title: str
     entries: Mapping[str, Entry]
     targets: tuple[Target, ...]
     rounds: int = 15
     warm_up: bool = True
+    ceilings: tuple[Ceiling, ...] = ()
 
 
 Figures = dict[str, dict[str, NDArray[np.float64]]]  # by contestant and figure, one per round

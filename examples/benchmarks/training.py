@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from examples.benchmarks import lora
-from examples.benchmarks.harness import Case, Entry, Sample, Target
+from examples.benchmarks.harness import Case, Ceiling, Entry, Sample, Target
 from examples.benchmarks.measures import on_uvloop
 
 _TASKS = 8
@@ -121,11 +121,12 @@ def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
 def _case(title: str, name: str, steps: int, rounds: int) -> Case:
     entries = {how: Entry(train, (how, name, steps)) for how in ("agrad", ON_LOOP, TORCH, THREAD)}
     targets = (Target("ms", (ON_LOOP,), 1.15), Target("ms late, 99%", (THREAD,), 1.0))
-    return Case(f"compute: 8 tasks train {title}", entries, targets, rounds)
+    title = f"compute: 8 tasks train {title}"
+    return Case(title, entries, targets, rounds, ceilings=(Ceiling("ms held", 5),))
 
 
 CASES = [
-    _case("the digits MLP", "mlp", 15, 7),
-    _case("a small CNN", "cnn", 4, 7),
-    _case("distilgpt2 with LoRA", "lora", 1, 3),
+    _case("the digits MLP", "mlp", 15, 15),
+    _case("a small CNN", "cnn", 4, 9),
+    _case("distilgpt2 with LoRA", "lora", 1, 5),
 ]

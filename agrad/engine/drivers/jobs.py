@@ -71,7 +71,8 @@ class Dispatcher:
         if not deferred or deferred[0] is not first:
             return
         jobs, cost = [heapq.heappop(deferred)], first.kernel.cost
-        while deferred and (cost := cost + deferred[0].kernel.cost) <= costs.TRIP:
+        limit = costs.LONG_TRIP if first.entry.pooled_cost >= costs.LONG_WORK else costs.TRIP
+        while deferred and (cost := cost + deferred[0].kernel.cost) <= limit:
             jobs.append(heapq.heappop(deferred))
         wake = self._alarm.wake_from_thread
         if not low_priority.submit(lambda: self._run_kernels(jobs, True), wake):

@@ -87,6 +87,15 @@ async def test_a_heavy_job_has_a_trip_to_itself(deferring, trips):
     assert trips == [1, 1, 1]
 
 
+async def test_long_work_shares_longer_trips(deferring, trips):
+    def forward():
+        pooled(leaf(1.0), int, costs.LONG_WORK)
+        pooled(leaf(1.0), int, costs.TRIP)
+
+    await asyncio.gather(*(ag.compute(forward) for _ in range(3)))
+    assert trips == [1, 1, 1, 3]
+
+
 async def test_a_call_from_outside_passes_a_deferred_job_that_is_stuck(deferring):
     ag.configure(workers=2)
     w = leaf(1.0)
