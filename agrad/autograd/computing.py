@@ -24,7 +24,7 @@ from greenlet import getcurrent, greenlet
 from agrad.autograd.foreign_frames import can_suspend
 from agrad.engine.backward.call import enter_ledger
 from agrad.engine.commit import ledger
-from agrad.engine.drivers.awaited import refuse_reentered_loop, wait_for_tasks
+from agrad.engine.drivers.awaited import refuse_reentered_loop, uses_anyio, wait_for_tasks
 from agrad.engine.drivers.requests import Io, Kernel, Request, UserCode
 from agrad.engine.drivers.scheduler import Scheduler
 from agrad.engine.drivers.work import Status, Work
@@ -61,7 +61,6 @@ async def compute(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
 class Computation(Work):
     """One `compute`. To the scheduler it is `Work`, and to the ops inside it, a `Runner`."""
 
-    has_own_task = True
     waiting: dict[Request, int]  # each kernel, with its place in `_outcomes`
 
     def __init__(
@@ -148,7 +147,7 @@ class Computation(Work):
 
     async def _next_turn(self) -> None:
         """End this slice, and wait until the scheduler grants another."""
-        shielded = self._shields and _uses_anyio()
+        shielded = self._shields and uses_anyio()
         with anyio.CancelScope(shield=True) if shielded else contextlib.nullcontext():
             while self._error is None:
                 turn = self._turn = self._loop.create_future()
@@ -331,14 +330,9 @@ class Computation(Work):
         return [answer for answer, _ in outcomes]
 
 
-def _uses_anyio() -> bool:
-    """If not, the task is in no cancel scope, and making one would import AnyIO's back end."""
-    return "anyio._backends._asyncio" in sys.modules
-
-
 async def _raise_if_cancelled() -> None:
     """AnyIO cancels only a task that it finds waiting, and our waits may always end too soon."""
-    if _uses_anyio():
+    if uses_anyio():
         await anyio.lowlevel.checkpoint_if_cancelled()
 
 

@@ -33,7 +33,8 @@ def configure(
 
     Args:
         workers: Threads that run heavy work; 0 runs everything inline. The default is one for each
-            core that the process may use, from 2 to 8. It never changes a gradient.
+            core that the process may use, from 2 to 8. It never changes a gradient. On two
+            cores, `compute` may use one more thread, of low priority, in their place.
         max_depth: How deep calls may nest before one raises `RecursionError` (100,000).
         max_held_bytes: How much gradient may be held back so that it is summed in the order in
             which calls started (256 MiB).

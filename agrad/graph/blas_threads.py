@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 # The multiplications from which OpenBLAS shares a product among its threads.
-_SHARED_REAL, _SHARED_COMPLEX = 460_800, 4_096
+_SHARED_REAL, _SHARED_COMPLEX = 460_800, 65_536
 _SPIN_SECONDS = 0.1  # OpenBLAS spins for 2**28 clock cycles
 
 _libraries = ThreadpoolController().select(user_api="blas").lib_controllers

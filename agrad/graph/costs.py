@@ -1,6 +1,6 @@
 """The tuned constants of logical time, all in estimated nanoseconds.
 
-No scheduling decision reads a clock. It adds up these estimates instead, and so is the same on
+The order of work depends on no clock. It adds up these estimates instead, and so is the same on
 every run. `python -m examples.benchmarks.costs` compares them with measured times.
 """
 
@@ -18,9 +18,9 @@ SLICE = 500_000  # how much light work runs before the loop turns
 LEAD = 2 * SLICE  # how much nested work runs ahead of other top-level calls
 PATIENCE = 4  # a job is due after this many times its cost, so that it has nearly always ended
 
-# Under `compute`. The figures are from the benchmark of that name.
-ABREAST = 64_000_000  # how far the clock jumps on; with a quarter, the MLP took 7 to 14% longer
-TRIP = 1_000_000  # how much deferred work shares a trip; with 4 ms, the MLP's beats were 15% later
-LONG_TRIP = 5_000_000  # the same for work that is past LONG_WORK; it saves LoRA 5% of its time
-LONG_WORK = 20_000_000  # of jobs so far
+# For `compute`, tuned with `make bench ARGS=compute`. See Note [Abreast] and Note [Deferred jobs].
+ALIKE = 8  # jobs of one name are alike within this factor of cost, as queued optimiser steps are
+TRIP = 1_000_000  # deferred work that shares a trip; 4 ms made timers 15% later beside a small MLP
+LONG_TRIP = 5_000_000  # the same for long work; it takes 5% off a step of distilgpt2
+LONG_WORK = 20_000_000  # from this total of jobs so far, work gets those longer trips
 UNDEFERRED = 50_000_000  # from here a job starts at once, or short work would wait for all of it

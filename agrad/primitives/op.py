@@ -357,6 +357,7 @@ def primitive(
         batch: How `vmap` computes all its examples at once. Without it, an op that is not
             elementwise runs in a loop. See Note [Batching rules].
         takes_patches: The rules take a `Patched` as `g`. See Note [Patches].
-        multiplies: It computes matrix products, which `compute` keeps off the loop unless tiny.
+        multiplies: Its cost comes from `product_cost`, so `compute` can tell whether BLAS may share
+            it among threads, and keep it off the loop.
     """
     return Op(name, forward, rules, **options)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import sys
 from collections.abc import Callable
 
 import anyio
@@ -51,7 +53,7 @@ async def run(
 
 async def _drive(loop: asyncio.AbstractEventLoop, call: Call, under_compute: bool) -> None:
     scheduler = Scheduler.of(loop)
-    entry = scheduler.admit(call, under_compute)
+    entry = scheduler.admit(call, under_compute, pause=not under_compute)
     refuse_reentered_loop(loop, scheduler, entry)
     try:
         await entry.done
@@ -98,7 +100,8 @@ async def wait_for_tasks(tasks: list[asyncio.Task[None]]) -> None:
     if all(task.done() for task in tasks):
         return
     cancelled = None
-    with anyio.CancelScope(shield=True):  # AnyIO would cancel this wait again on every loop turn
+    # AnyIO would cancel this wait again on every loop turn.
+    with anyio.CancelScope(shield=True) if uses_anyio() else contextlib.nullcontext():
         while tasks := [task for task in tasks if not task.done()]:
             try:
                 await asyncio.wait(tasks)
@@ -108,3 +111,8 @@ async def wait_for_tasks(tasks: list[asyncio.Task[None]]) -> None:
                     task.cancel()
     if cancelled is not None:
         raise cancelled
+
+
+def uses_anyio() -> bool:
+    """If not, the task is in no cancel scope, and making one would import AnyIO's back end."""
+    return "anyio._backends._asyncio" in sys.modules

@@ -47,7 +47,7 @@ def run_in_background(function: Callable[..., None], *args: Any) -> None:
 
 def offer(step: Callable[[], bool], workers: int) -> None:
     """Let so many workers, as they come free, call `step` until it says that nothing is left."""
-    if low_priority.is_current_thread():  # it runs only while no other core is free
+    if low_priority.is_current_thread():  # BLAS has the other core: see Note [Deferred jobs]
         return
     # A caller that is a worker fills a place in its own lane, so the other lane is asked first.
     first = _SHORT if threading.current_thread().name.startswith("agrad-long") else _LONG

@@ -1,7 +1,7 @@
 """The asyncio driver: one task per loop that interleaves all the work on it, in logical time.
 
-*Logical time* is the sum of the estimated costs of what has run. No decision reads a real clock,
-so the same program makes the same decisions on every run.
+*Logical time* is the sum of the estimated costs of what has run. The order of work depends on no
+other clock, so it is the same on every run.
 
 Note [The pause]. `gather` and task groups take a few loop turns to pass control on. If a result
 from the pool could be taken during those, the work that they are about to start would race it. So
@@ -10,12 +10,13 @@ after a task or a piece of work begins or ends, no result is taken for a while.
 Note [Beside long work]. BLAS has one set of threads. While workers keep them busy, a light product
 that needs them can spin for tens of milliseconds, and must not do so on the loop's thread. Such a
 product is priced at `costs.THREADED` or more, and that much counts as heavy while long work has a
-job in the pool. Beside short work, the extra trips would cost more than they save.
+job in the pool. Beside short work, the extra trips would cost more than they save. `compute` puts
+the loop first and always makes them: see `Op._scheduled`.
 
-Note [Abreast]. When nothing is ready, the clock jumps to the next job's due time. A task with light
-jobs would then run ahead alone, with a trip to the pool for each. So under `compute` the clock
-jumps further, and the other tasks get their results before that task's next. Tasks that train one
-model stay abreast: their light jobs can share a trip, and find the same weights in the CPU's cache.
+Note [Abreast]. When nothing is ready, the clock jumps to the next job's due time. Of several tasks
+that train one model, one would then run ahead alone, with a trip to the pool for each light job. So
+under `compute` the clock also passes the jobs that come next and are alike. The tasks stay abreast:
+their light jobs can share a trip, and they find the same weights in the CPU's cache.
 """
 
 from __future__ import annotations
@@ -37,7 +38,6 @@ from agrad.engine.drivers.work import Work
 from agrad.graph import costs
 
 _PAUSE = 16  # loop turns
-_SHORT_PAUSE = 3  # loop turns; for a call that the function of a `compute` waits for itself
 _LONGEST_PAUSE = 256  # loop turns; when work keeps arriving for this long, it comes from outside
 
 _schedulers: dict[asyncio.AbstractEventLoop, Scheduler] = {}
@@ -64,12 +64,6 @@ class Entry:
         self.outer = outer  # for an inner call: who asked for it
         self.queued = False
         self.pooled_cost: float = 0 if outer is None else outer[0].pooled_cost  # of its jobs so far
-
-    @property
-    def pause(self) -> int:
-        """How long its beginning or end may take to pass control on. See Note [The pause]."""
-        direct = self.under_compute and not (self.work.has_own_task or self.hook_tasks)
-        return _SHORT_PAUSE if direct else _PAUSE
 
 
 class Scheduler:
@@ -104,11 +98,11 @@ class Scheduler:
             scheduler = _schedulers[loop] = Scheduler(loop)
         return scheduler
 
-    def admit(self, work: Work, under_compute: bool) -> Entry:
-        """Begin to serve this work."""
+    def admit(self, work: Work, under_compute: bool, pause: bool = True) -> Entry:
+        """Begin to serve this work. It needs no pause if no other can be starting with it."""
         entry = Entry(work, self._loop.create_future(), {}, under_compute)
         self._entries[entry.done] = entry
-        self._note_activity(entry.pause)
+        self._note_activity(_PAUSE if pause else 0)
         self._follow_up(entry)
         return entry
 
@@ -123,7 +117,7 @@ class Scheduler:
                 task.cancel()
             if not entry.done.done():
                 entry.done.set_result(None)
-            self._note_activity(entry.pause)
+            self._note_activity()
             self._mid_slice.discard(entry)
         tasks = [*entry.hook_tasks.values()]
         return tasks if self._entries else [*tasks, self._task]
@@ -183,7 +177,7 @@ class Scheduler:
                         await self._alarm.sleep()
                     continue
                 if job.due > self._clock and job.entry.under_compute:
-                    self._clock = job.due + costs.ABREAST  # see Note [Abreast]
+                    self._clock = self._last_alike(job).due
                 self._take_result(job)
 
             if (entry := self._ready.get()) is not None:
@@ -289,6 +283,15 @@ class Scheduler:
                 return job
             heapq.heappop(jobs)
         return None
+
+    def _last_alike(self, first: Job) -> Job:
+        """The last of the jobs in a row, from the first due, that are like it: Note [Abreast]."""
+        name, most, alike = first.kernel.name, costs.ALIKE * first.kernel.cost, []
+        while (job := self._first_job()) and job.kernel.name == name and job.kernel.cost <= most:
+            alike.append(heapq.heappop(self._jobs))
+        for job in alike:
+            heapq.heappush(self._jobs, job)
+        return alike[-1] if alike else first
 
     def _take_result(self, job: Job) -> None:
         if not job.wanted:

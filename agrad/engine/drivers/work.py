@@ -30,7 +30,6 @@ class Work:
 
     __slots__ = ("__weakref__", "instruments", "place", "shuffle", "status", "waiting")
 
-    has_own_task = False  # whether its slices run in its caller's task: see `advance`
     instruments: tuple[Instrument, ...]
     place: Place
     shuffle: random.Random | None

@@ -173,22 +173,10 @@ def _batching(states: int) -> BatchRule:
 
 
 _lstm = primitive(
-    "lstm",
-    _lstm_forward,
-    *map(_lstm_rule, range(4)),
-    cost=_cost,
-    stash=True,
-    batch=_batching(2),
-    multiplies=True,
+    "lstm", _lstm_forward, *map(_lstm_rule, range(4)), cost=_cost, stash=True, batch=_batching(2)
 )
 _gru = primitive(
-    "gru",
-    _gru_forward,
-    *map(_gru_rule, range(4)),
-    cost=_cost,
-    stash=True,
-    batch=_batching(1),
-    multiplies=True,
+    "gru", _gru_forward, *map(_gru_rule, range(4)), cost=_cost, stash=True, batch=_batching(1)
 )
 
 

@@ -253,3 +253,27 @@ def test_no_other_thread_inherits_the_low_priority():
         print(lowered())
     """)
     assert result.stdout == "['agrad-low_0']\n" * 3, result.stderr
+
+
+async def test_work_that_a_function_starts_after_its_call_has_its_place_in_the_order(deferring):
+    order, returned = [], asyncio.Event()
+
+    def first():
+        (leaf(1.0) * 2).backward_sync()
+        returned.set()
+        pooled(leaf(1.0), int, costs.HEAVY)
+        order.append("first")
+
+    def second():
+        order.append("second")
+        pooled(leaf(1.0), int, costs.HEAVY)
+
+    async def start_late():
+        async def inner():
+            await asyncio.gather(ag.compute(second))
+
+        await returned.wait()
+        await asyncio.gather(inner())
+
+    await asyncio.gather(ag.compute(first), start_late())
+    assert order == ["second", "first"]

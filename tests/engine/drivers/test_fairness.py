@@ -150,3 +150,18 @@ async def test_alone_a_nested_call_still_goes_before_the_rest_of_its_outer_call(
     rest = Busy().chain(hooked(leaf(1.0), lambda grad: order.append("outer")), 200)
     await (rest + hooked(leaf(1.0), hook)).backward()
     assert order == ["nested", "outer"]
+
+
+@pytest.mark.parametrize("others", [1, 4])
+async def test_the_light_jobs_of_a_short_compute_do_not_each_wait_for_a_long_job(others):
+    priced = primitive("priced", lambda x, cost: x + 0, lambda g: g, cost=lambda cost: cost)
+    ended = []
+
+    def function(name, cost):
+        for _ in range(10):
+            priced(leaf(1.0), cost)
+            ended.append(name)
+
+    long = [ag.compute(function, "long", costs.LONG) for _ in range(others)]
+    await asyncio.gather(*long, ag.compute(function, "short", costs.HEAVY))
+    assert ended[:10] == ["short"] * 10

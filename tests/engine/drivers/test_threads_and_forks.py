@@ -92,3 +92,22 @@ def test_a_child_forked_inside_a_hook_starts_afresh():
         print(w.grad.item())
     """)
     assert result.stdout == "4.0 0 []\n3.0\n", result.stderr
+
+
+def test_cancelling_imports_nothing_that_a_fork_could_leave_half_loaded():
+    result = run_script("""
+        import asyncio, sys
+        from tests.support import Gate, leaf
+
+        async def main():
+            gate = Gate()
+            call = asyncio.ensure_future(gate(leaf(1.0)).backward())
+            await gate.entered.wait()
+            before = set(sys.modules)
+            call.cancel()
+            await asyncio.wait([call])
+            print(gate.unwound, set(sys.modules) - before)
+
+        asyncio.run(main())
+    """)
+    assert result.stdout == "True set()\n", result.stderr
