@@ -97,22 +97,33 @@ def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
         for _ in range(steps):
             await step()
 
-    async def intervals(clock: Callable[[], float], pause: float) -> list[float]:
-        """Between the turns of a task that pauses so long, while the others train."""
-        work, times = asyncio.gather(*(learn() for _ in range(_TASKS))), [clock()]
+    async def lateness() -> list[float]:
+        """Of each beat, in milliseconds, while the others train."""
+        work, times = asyncio.gather(*(learn() for _ in range(_TASKS))), [time.perf_counter()]
         while not work.done():
-            await asyncio.sleep(pause)
-            times.append(clock())
+            await asyncio.sleep(_BEAT_SECONDS)
+            times.append(time.perf_counter())
         await work
-        return list((np.diff(times) - pause) * 1e3)
+        return list((np.diff(times) - _BEAT_SECONDS) * 1e3)
+
+    async def longest_hold() -> float:
+        """It keeps no list of times: the cycle collector takes milliseconds to walk so many."""
+        work = asyncio.gather(*(learn() for _ in range(_TASKS)))
+        longest, last = 0.0, time.thread_time()
+        while not work.done():
+            await asyncio.sleep(0)
+            now = time.thread_time()
+            longest, last = max(longest, now - last), now
+        await work
+        return longest * 1e3
 
     async def sample() -> Sample:
         start = time.perf_counter()
-        late = await intervals(time.perf_counter, _BEAT_SECONDS)
+        late = await lateness()
         each = (time.perf_counter() - start) / (steps * _TASKS)
         figures = {"ms": each * 1e3, "ms late, 99%": float(np.percentile(late, 99))}
         if not is_torch:
-            figures["ms held"] = max(await intervals(time.thread_time, 0))
+            figures["ms held"] = await longest_hold()
         return Sample(figures, gradient)
 
     return on_uvloop(sample)
