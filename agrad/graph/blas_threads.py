@@ -4,6 +4,7 @@ After a shared product they do not sleep, but spin for a while in case another c
 multiplies every few milliseconds keeps them all busy throughout.
 """
 
+import functools
 import math
 import time
 from typing import Any
@@ -33,6 +34,11 @@ def note_product(multiplications: float, dtype: np.dtype[Any]) -> None:
 
 def spinning() -> int:
     """How many of BLAS's threads are busy, besides the one that calls it."""
-    if time.monotonic() - _last_shared > _SPIN_SECONDS:
-        return 0
-    return max([library.num_threads or 1 for library in _libraries], default=1) - 1
+    now = time.monotonic()
+    return 0 if now - _last_shared > _SPIN_SECONDS else _threads(int(now)) - 1
+
+
+@functools.lru_cache(maxsize=1)
+def _threads(second: int) -> int:
+    """Asked once a second: the number can change, but asking for each job costs 1% of a step."""
+    return max([library.num_threads or 1 for library in _libraries], default=1)

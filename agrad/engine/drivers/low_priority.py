@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
+import queue
 import sys
 import threading
 import time
@@ -27,47 +28,90 @@ _NAME = "agrad-low"
 _NICENESS = 10  # about a tenth of an ordinary thread's share
 _REST = 20  # seconds of refusing work for each second lost, so at most 5% of the time is lost
 _EXCUSED = 0.5  # seconds of that rest which it may owe: an idle machine has hiccups too
+_SHIFT = 16  # trips
+_LINGER = 0.01  # seconds for which a shift waits for its next trip
 
-_executor: ThreadPoolExecutor | None = None
-_busy = threading.Lock()
+_Trip = tuple[Callable[[], None], Callable[[], None], float]  # `submit`'s arguments, and its time
+
 _resting_until = 0.0
 _ready_since = 0.0  # when the worker's thread had started up
 
 
+class _Worker:
+    """Serves trips in *shifts*, each one task of an executor: a task per trip costs 3% of a step.
+
+    An exiting process waits for the current shift, so that is short, and ends when trips stop.
+    """
+
+    def __init__(self) -> None:
+        self.executor = ThreadPoolExecutor(1, _NAME, _lower_priority)
+        self.busy = False
+        self._trips: queue.SimpleQueue[_Trip] = queue.SimpleQueue()
+        self._room = 0  # how many more trips the current shift takes
+        self._lock = threading.Lock()  # so that a shift never ends just as it is given a trip
+
+    def accept(self, trip: _Trip) -> bool:
+        with self._lock:
+            if self.busy:
+                return False
+            if not self._room:
+                try:
+                    self.executor.submit(self._serve_shift)
+                except RuntimeError:  # the interpreter is exiting, or another thread has stopped it
+                    return False
+                self._room = _SHIFT
+            self._room -= 1
+            self._trips.put(trip)
+            self.busy = True
+        return True
+
+    def _serve_shift(self) -> None:
+        served = 0
+        while served < _SHIFT:
+            try:
+                self._run(*self._trips.get(timeout=_LINGER))
+                served += 1
+            except queue.Empty:
+                with self._lock:
+                    if self._trips.empty():
+                        self._room = 0
+                        return
+
+    def _run(self, work: Callable[[], None], afterwards: Callable[[], None], put: float) -> None:
+        global _resting_until
+        before = time.thread_time()
+        try:
+            work()
+        finally:
+            now, used = time.monotonic(), time.thread_time() - before
+            # An ordinary worker too would get only half of a core that another thread wants.
+            lost = now - max(put, _ready_since) - 2 * used
+            _resting_until = max(_resting_until, now) + _REST * max(lost, 0)
+            with self._lock:
+                self.busy = False
+            afterwards()
+
+
+_worker: _Worker | None = None
+
+
 def submit(work: Callable[[], None], afterwards: Callable[[], None]) -> bool:
-    """Have the worker call `work`, and `afterwards` once it is free again. False if it cannot."""
-    global _executor
+    """Have the worker call `work`, and `afterwards` once it is free again. False if it cannot.
+
+    Neither may raise.
+    """
+    global _worker
     if sys.platform != "linux":  # elsewhere, a niceness belongs to the whole process
         return False
-    if not SETTINGS.workers or time.monotonic() + _EXCUSED < _resting_until:
+    now = time.monotonic()
+    if not SETTINGS.workers or now + _EXCUSED < _resting_until:
         return False
-    if not _busy.acquire(blocking=False):
-        return False
-    try:
-        executor = _executor = _executor or ThreadPoolExecutor(1, _NAME, _lower_priority)
-        executor.submit(_run, work, afterwards, time.monotonic())
-    except RuntimeError:  # the interpreter is exiting, or another thread has just stopped it
-        _busy.release()
-        return False
-    return True
+    worker = _worker = _worker or _Worker()
+    return worker.accept((work, afterwards, now))
 
 
 def is_current_thread() -> bool:
     return threading.current_thread().name.startswith(_NAME)
-
-
-def _run(work: Callable[[], None], afterwards: Callable[[], None], submitted: float) -> None:
-    global _resting_until
-    before = time.thread_time()
-    try:
-        work()
-    finally:
-        now, used = time.monotonic(), time.thread_time() - before
-        # An ordinary worker too would get only half of a core that another thread wants.
-        lost = now - max(submitted, _ready_since) - 2 * used
-        _resting_until = max(_resting_until, now) + _REST * max(lost, 0)
-        _busy.release()
-        afterwards()
 
 
 def _lower_priority() -> None:
@@ -92,20 +136,20 @@ def _start_blas_threads() -> None:
 
 
 def _after_fork() -> None:
-    if _executor is not None:
+    if _worker is not None:
         _start_blas_threads()
 
 
 def _stop() -> None:
-    global _executor
-    executor, _executor = _executor, None
-    if executor is not None:
-        executor.shutdown(wait=False)  # it still runs what it was given
+    global _worker
+    worker, _worker = _worker, None
+    if worker is not None:
+        worker.executor.shutdown(wait=False)  # it still runs what it was given
 
 
 def _forget_thread() -> None:
-    global _busy, _executor
-    _busy, _executor = threading.Lock(), None
+    global _worker
+    _worker = None
 
 
 AFTER_CHANGE.append(_stop)

@@ -25,8 +25,9 @@ pooled = primitive(
 @pytest.fixture
 def deferring(monkeypatch):
     monkeypatch.setattr(jobs, "_one_core_is_left", lambda: True)
-    with low_priority._busy:  # an earlier test's job may still be ending
-        monkeypatch.setattr(low_priority, "_resting_until", 0.0)
+    if worker := low_priority._worker:  # an earlier test's job may still be ending
+        worker.executor.submit(int).result()
+    monkeypatch.setattr(low_priority, "_resting_until", 0.0)
     monkeypatch.setattr(low_priority, "_REST", 0)
 
 
@@ -191,12 +192,43 @@ def test_one_core_is_left_after_a_shared_product_on_two(
     monkeypatch.setattr(blas_threads, "_last_shared", -np.inf)
     monkeypatch.setattr(blas_threads, "_SPIN_SECONDS", 1e6)
     x = ag.tensor(noise(0, *stack, size, size))
+    blas_threads._threads.cache_clear()
     with threadpool_limits(threads, "blas"):
         assert not jobs._one_core_is_left()
         x @ x
         assert jobs._one_core_is_left() == expected
         monkeypatch.setattr(blas_threads, "_SPIN_SECONDS", -1)
         assert not jobs._one_core_is_left()
+    blas_threads._threads.cache_clear()
+
+
+@on_linux
+@pytest.mark.parametrize("linger", [0, 0.01])
+async def test_no_trip_is_lost_between_two_shifts(deferring, monkeypatch, linger):
+    monkeypatch.setattr(low_priority, "_LINGER", linger)
+    for _ in range(5 * low_priority._SHIFT):
+        assert (await ag.compute(thread_of_a_job)).startswith("agrad-low")
+
+
+@on_linux
+def test_a_process_exits_while_a_daemon_thread_keeps_the_worker_busy():
+    result = run_script("""
+        import asyncio, threading, agrad as ag
+        from agrad.engine.drivers import jobs, low_priority
+        from tests.support import in_pool, leaf
+        jobs._one_core_is_left, low_priority._REST, low_priority._LINGER = lambda: True, 0, 1e3
+        began = threading.Event()
+
+        async def train():
+            while True:
+                await ag.compute(in_pool(leaf(1.0)).backward_sync)
+                began.set()
+
+        threading.Thread(target=asyncio.run, args=(train(),), daemon=True).start()
+        began.wait()
+        print(low_priority._worker is not None)
+    """)
+    assert result.stdout == "True\n", result.stderr
 
 
 @on_linux
