@@ -91,6 +91,8 @@ def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
         THREAD: lambda: asyncio.to_thread(torch_step),
     }
     step = ways[how]
+    if not is_torch:
+        lib.warm_up()  # as the demo does, so that Numba is among the modules below
     gc.freeze()  # else a full collection walks every imported module, on the loop
 
     async def learn() -> None:
