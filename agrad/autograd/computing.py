@@ -88,6 +88,7 @@ class Computation(Work):
         self._shields = 0  # how many `uncancelled` blocks it is in
         self._cancellation: BaseException | None = None  # put off until the last of them ends
         self._error: BaseException | None = None
+        self._result: Any = None
 
     # The caller's task
 
@@ -117,10 +118,10 @@ class Computation(Work):
 
     async def _relay(self) -> Any:
         """Await whatever the function switches out with, until it returns."""
-        self._greenlet = greenlet(self._call_function)
+        self._greenlet = _idle_greenlet(self._scheduler)
         self._greenlet.gr_context = getcurrent().gr_context  # not a copy: what it sets comes out
-        outcome = self._switch_in(greenlet.switch)
-        while self._greenlet:  # true until the function has ended
+        outcome = self._switch_in(greenlet.switch, self._call_function)
+        while outcome is not None:
             try:
                 answer = await outcome
             except GeneratorExit:
@@ -129,7 +130,10 @@ class Computation(Work):
                 outcome = self._switch_in(greenlet.throw, error)
             else:
                 outcome = self._switch_in(greenlet.switch, answer)
-        return outcome
+        if self._greenlet:  # still alive, for the next function
+            self._greenlet.gr_context = None
+            self._scheduler.spare_greenlet = self._greenlet
+        return self._result
 
     def _switch_in(self, resume: Callable[..., Any], *value: Any) -> Any:
         assert self._greenlet is not None
@@ -216,7 +220,7 @@ class Computation(Work):
 
     def close(self) -> None:
         # Dropping a greenlet that is still suspended unwinds it, with GreenletExit.
-        self.status.task = self.status.frame = self._greenlet = self._error = None
+        self.status.task = self.status.frame = self._greenlet = self._error = self._result = None
         self._code, self._kwargs = self._code._replace(args=()), {}
         ledger.leave(self.place, (), on_loop=True)
 
@@ -290,7 +294,8 @@ class Computation(Work):
                 cancellation, self._cancellation = self._cancellation, None
                 raise cancellation
 
-    def _call_function(self) -> Any:
+    def _call_function(self) -> bool:
+        """Returns whether its greenlet should wait for another function."""
         with Underneath(runner=self):
             result = self._code.function(*self._code.args, **self._kwargs)
         if inspect.iscoroutine(result):
@@ -299,7 +304,8 @@ class Computation(Work):
                 "the function given to ag.compute() returned a coroutine, which would never run. "
                 "Inside it, use t.backward_sync() or ag.grad_sync(); or await the coroutine itself."
             )
-        return result
+        self._result = result
+        return self.is_running() and self._scheduler.serves_several
 
     def _switch_out(self, awaitable: Awaitable[T]) -> T:
         return getcurrent().parent.switch(awaitable)  # type: ignore[no-any-return, union-attr]
@@ -328,6 +334,22 @@ class Computation(Work):
             if error is not None:
                 raise error
         return [answer for answer, _ in outcomes]
+
+
+def _idle_greenlet(scheduler: Scheduler) -> greenlet:
+    """One that waits to be given a function. Mapping a new one's memory is 2% of a small step."""
+    spare: greenlet | None = scheduler.spare_greenlet
+    scheduler.spare_greenlet = None
+    if spare is None or spare.parent is not getcurrent():  # a loop may move to another thread
+        spare = greenlet(_call_functions)
+        spare.switch()
+    return spare
+
+
+def _call_functions() -> None:
+    """A greenlet's whole life. It has no variables, so that it keeps nothing alive while idle."""
+    while getcurrent().parent.switch(None)():  # type: ignore[union-attr]
+        pass
 
 
 async def _raise_if_cancelled() -> None:

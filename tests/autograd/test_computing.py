@@ -7,8 +7,10 @@ import gc
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
+import greenlet
 import numpy as np
 import pytest
 import scipy.integrate
@@ -330,6 +332,55 @@ async def test_it_keeps_no_argument_or_result_alive(no_collector):
     del x, y
     await turns(3)
     assert [ref() for ref in refs] == [None, None]
+
+
+@contextlib.asynccontextmanager
+async def other_work():
+    """A call stays open meanwhile, so one function leaves its greenlet to the next."""
+    gate = Gate()
+    call = asyncio.ensure_future(gate(leaf(1.0)).backward())
+    await gate.entered.wait()
+    yield
+    gate.open()
+    await call
+
+
+async def test_a_function_leaves_its_greenlet_to_the_next_and_nothing_else(no_collector):
+    variable = contextvars.ContextVar("variable", default=None)
+
+    def first(x):
+        variable.set(x)
+        ag.no_grad().__enter__()
+        return greenlet.getcurrent(), heavy(x)
+
+    def second():
+        return greenlet.getcurrent(), variable.get(), ag.is_grad_enabled(), sys.exc_info()[0]
+
+    async with other_work():
+        x = leaf(1.0)
+        used, y = await asyncio.ensure_future(ag.compute(first, x))
+        refs = [weakref.ref(x), weakref.ref(y)]
+        del x, y
+        await turns(3)
+        assert [ref() for ref in refs] == [None, None]
+        assert await ag.compute(second) == (used, None, True, None)
+        with pytest.raises(ZeroDivisionError):
+            await ag.compute(lambda: 1 / 0)
+        assert await ag.compute(lambda: None) is None
+        spare = weakref.ref(await ag.compute(greenlet.getcurrent))
+    await turns(5)
+    assert spare() is None
+
+
+def test_a_loop_may_move_to_another_thread_between_two_functions():
+    loop, work = asyncio.new_event_loop(), other_work()
+    loop.run_until_complete(work.__aenter__())
+    assert loop.run_until_complete(ag.compute(int, "1")) == 1
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(loop.run_until_complete, ag.compute(int, "2")).result() == 2
+        assert loop.run_until_complete(ag.compute(int, "3")) == 3
+    loop.run_until_complete(work.__aexit__(None, None, None))
+    loop.close()
 
 
 @pytest.mark.parametrize("work", [light, heavy, blocking_call])

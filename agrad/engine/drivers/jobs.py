@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Job:
-    """A kernel for the pool. Jobs compare by when they are due."""
+    """A kernel for the pool."""
 
     __slots__ = ("answer", "due", "ended", "entry", "error", "kernel", "order", "taken")
 
@@ -38,12 +38,12 @@ class Job:
         self.answer: Any = None
         self.error: BaseException | None = None
 
-    def __lt__(self, other: Job) -> bool:
-        return self.order < other.order
-
     @property
     def wanted(self) -> bool:
         return not (self.taken or self.entry.done.done())
+
+
+Queued = tuple[tuple[float, int], Job]  # a job in a heap, behind its `order`
 
 
 class Dispatcher:
@@ -53,34 +53,34 @@ class Dispatcher:
         self.ended: deque[Job] = deque()  # workers append to it
         self._alarm = alarm
         self._backlog = Backlog()
-        self._deferred: list[Job] = []  # a heap
+        self._deferred: list[Queued] = []  # a heap
 
     def submit(self, job: Job, may_defer: bool) -> None:
         if isinstance(job.kernel, Io):
             threading.Thread(target=self._run, args=([job], True), name="agrad-io").start()
         elif may_defer and job.kernel.cost < costs.UNDEFERRED and _one_core_is_left():
-            heapq.heappush(self._deferred, job)
+            heapq.heappush(self._deferred, (job.order, job))
         else:
             self._start([job])
 
     def start_if_deferred(self, first: Job) -> None:
         """The scheduler is about to wait for this job, the first due of those that it wants."""
         deferred = self._deferred
-        while deferred and not deferred[0].wanted:
+        while deferred and not deferred[0][1].wanted:
             heapq.heappop(deferred)
-        if not deferred or deferred[0] is not first:
+        if not deferred or deferred[0][1] is not first:
             return
-        jobs, cost = [heapq.heappop(deferred)], first.kernel.cost
+        jobs, cost = [heapq.heappop(deferred)[1]], first.kernel.cost
         limit = costs.LONG_TRIP if first.entry.pooled_cost >= costs.LONG_WORK else costs.TRIP
-        while deferred and (cost := cost + deferred[0].kernel.cost) <= limit:
-            jobs.append(heapq.heappop(deferred))
+        while deferred and (cost := cost + deferred[0][1].kernel.cost) <= limit:
+            jobs.append(heapq.heappop(deferred)[1])
         wake = self._alarm.wake_from_thread
         if not low_priority.submit(lambda: self._run_kernels(jobs, True), wake):
             self._start(jobs)
 
     def start_all_deferred(self) -> None:
         while self._deferred:
-            self._start([heapq.heappop(self._deferred)])
+            self._start([heapq.heappop(self._deferred)[1]])
 
     def clear(self) -> None:
         self._deferred.clear()

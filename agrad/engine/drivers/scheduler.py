@@ -31,7 +31,7 @@ from typing import Any
 from agrad import forks
 from agrad.engine.commit import ledger
 from agrad.engine.drivers.alarm import Alarm
-from agrad.engine.drivers.jobs import Dispatcher, Job
+from agrad.engine.drivers.jobs import Dispatcher, Job, Queued
 from agrad.engine.drivers.ready_queue import ReadyQueue
 from agrad.engine.drivers.requests import Await, InnerCall, Io, Kernel
 from agrad.engine.drivers.work import Work
@@ -77,10 +77,11 @@ class Scheduler:
         self._sequence = itertools.count()
         self._alarm = Alarm(loop)
         self._dispatcher = Dispatcher(self._alarm)
-        self._jobs: list[Job] = []  # a heap
+        self._jobs: list[Queued] = []  # a heap
         self._long_jobs: deque[Job] = deque()  # see Note [Beside long work]
         self._mid_slice: set[Entry] = set()  # work whose slice is running in a task of its own
         self.advancing: Work | None = None  # work whose slice is running in the scheduler's task
+        self.spare_greenlet: Any = None  # left by one `compute` for the next
         self._pause = 0
         # False once a timer or I/O has started work midway, which no run repeats. Results are then
         # taken as they come, until no work is left.
@@ -97,6 +98,11 @@ class Scheduler:
                     ledger.close_abandoned(everywhere=True)
             scheduler = _schedulers[loop] = Scheduler(loop)
         return scheduler
+
+    @property
+    def serves_several(self) -> bool:
+        """Whether it serves more than one piece of work."""
+        return len(self._entries) > 1
 
     def admit(self, work: Work, under_compute: bool, pause: bool = True) -> Entry:
         """Begin to serve this work. It needs no pause if no other can be starting with it."""
@@ -194,6 +200,7 @@ class Scheduler:
         self._jobs.clear()
         self._long_jobs.clear()
         self._dispatcher.clear()
+        self.spare_greenlet = None
 
     def _note_activity(self, pause: int = _PAUSE) -> None:
         """A task or a piece of work began or ended. See Note [The pause]."""
@@ -265,7 +272,7 @@ class Scheduler:
         if entry.work.shuffle is not None:
             patience *= 2 * entry.work.shuffle.random()
         job = Job(entry, kernel, self._clock + patience * kernel.cost, next(self._sequence))
-        heapq.heappush(self._jobs, job)
+        heapq.heappush(self._jobs, (job.order, job))
         if not isinstance(kernel, Io):
             if entry.pooled_cost >= costs.LONG and kernel.cost >= costs.HEAVY:
                 self._long_jobs.append(job)
@@ -278,7 +285,7 @@ class Scheduler:
         while ended and not ended[0].wanted:
             ended.popleft()
         while jobs:
-            job = jobs[0]
+            _, job = jobs[0]
             if job.wanted:
                 return job
             heapq.heappop(jobs)
@@ -289,9 +296,9 @@ class Scheduler:
         name, most, alike = first.kernel.name, costs.ALIKE * first.kernel.cost, []
         while (job := self._first_job()) and job.kernel.name == name and job.kernel.cost <= most:
             alike.append(heapq.heappop(self._jobs))
-        for job in alike:
-            heapq.heappush(self._jobs, job)
-        return alike[-1] if alike else first
+        for queued in alike:
+            heapq.heappush(self._jobs, queued)
+        return alike[-1][1] if alike else first
 
     def _take_result(self, job: Job) -> None:
         if not job.wanted:
