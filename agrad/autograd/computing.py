@@ -19,7 +19,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import anyio
 import anyio.lowlevel
-from greenlet import getcurrent, greenlet
+from greenlet import GreenletExit, getcurrent, greenlet
 
 from agrad.autograd.foreign_frames import can_suspend
 from agrad.engine.backward.call import enter_ledger
@@ -36,6 +36,8 @@ from agrad.modes import MODE, Underneath
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_IDLE = object()  # what a greenlet switches out with when it is free for another function
 
 
 async def compute(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -121,7 +123,7 @@ class Computation(Work):
         self._greenlet = _idle_greenlet(self._scheduler)
         self._greenlet.gr_context = getcurrent().gr_context  # not a copy: what it sets comes out
         outcome = self._switch_in(greenlet.switch, self._call_function)
-        while outcome is not None:
+        while self._greenlet and outcome is not _IDLE:
             try:
                 answer = await outcome
             except GeneratorExit:
@@ -130,6 +132,8 @@ class Computation(Work):
                 outcome = self._switch_in(greenlet.throw, error)
             else:
                 outcome = self._switch_in(greenlet.switch, answer)
+        if isinstance(outcome, GreenletExit):  # the function raised it, and greenlet returns it
+            raise outcome
         if self._greenlet:  # still alive, for the next function
             self._greenlet.gr_context = None
             self._scheduler.spare_greenlet = self._greenlet
@@ -348,7 +352,7 @@ def _idle_greenlet(scheduler: Scheduler) -> greenlet:
 
 def _call_functions() -> None:
     """A greenlet's whole life. It has no variables, so that it keeps nothing alive while idle."""
-    while getcurrent().parent.switch(None)():  # type: ignore[union-attr]
+    while getcurrent().parent.switch(_IDLE)():  # type: ignore[union-attr]
         pass
 
 

@@ -295,7 +295,7 @@ class Op:
         if callable(self._cost):
             needs = [sources[index] for index in self._cost_needs]
             work = self._cost(*(needs if mode.interpreter is None else map(one_example, needs)))
-            cost = max(len(parents) * (costs.NODE + work), self._scheduled(work))
+            cost = len(parents) * (costs.NODE + self._scheduled(work))
         elif self.variadic:
             cost = len(parents) * costs.NODE + size * self._cost * costs.ELEMENT
         else:

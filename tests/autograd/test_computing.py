@@ -356,6 +356,9 @@ async def test_a_function_leaves_its_greenlet_to_the_next_and_nothing_else(no_co
     def second():
         return greenlet.getcurrent(), variable.get(), ag.is_grad_enabled(), sys.exc_info()[0]
 
+    def leave():
+        raise greenlet.GreenletExit
+
     async with other_work():
         x = leaf(1.0)
         used, y = await asyncio.ensure_future(ag.compute(first, x))
@@ -366,6 +369,8 @@ async def test_a_function_leaves_its_greenlet_to_the_next_and_nothing_else(no_co
         assert await ag.compute(second) == (used, None, True, None)
         with pytest.raises(ZeroDivisionError):
             await ag.compute(lambda: 1 / 0)
+        with pytest.raises(greenlet.GreenletExit):
+            await ag.compute(leave)
         assert await ag.compute(lambda: None) is None
         spare = weakref.ref(await ag.compute(greenlet.getcurrent))
     await turns(5)
@@ -446,3 +451,13 @@ async def test_a_light_product_leaves_the_loop_if_blas_may_share_it_out(
     assert sum(e.pooled for e in profile.events if e.name == name) == pooled_products
     assert computed == gradient()
     assert function(x, w)._node.cost < costs.HEAVY  # outside `compute` it stays light
+
+
+async def test_the_backward_of_such_a_product_leaves_the_loop_under_jit_too():
+    a, b = (leaf(noise(seed, 100, 100).astype(np.float32)) for seed in (0, 1))
+    total = ag.func.jit(lambda a, b: np.sum(a @ b))
+    await ag.compute(total, a, b)
+    loss = await ag.compute(total, a, b)
+    with ag.profile() as profile:
+        await ag.compute(loss.backward_sync)
+    assert any(event.pooled for event in profile.events)

@@ -15,7 +15,7 @@ import uvloop
 
 import agrad as ag
 from agrad.engine.backward import flow
-from agrad.engine.drivers import jobs
+from agrad.engine.drivers import jobs, low_priority
 from agrad.graph import costs
 from tests.support import bits, in_pool, other_tasks, turns
 
@@ -253,11 +253,17 @@ def uneven_pool(seed):
         future.result(60)
 
 
+@contextlib.contextmanager
 def deferring_at_random(seed):
     """None, some or all of the jobs under `compute` are deferred, whatever BLAS is doing."""
     rng = random.Random(seed)
     share = rng.choice([0, 0.5, 1])
-    return mock.patch.object(jobs, "_one_core_is_left", lambda: rng.random() < share)
+    with (
+        mock.patch.object(jobs, "_one_core_is_left", lambda: rng.random() < share),
+        # So short that a shift often ends just as the next trip comes.
+        mock.patch.object(low_priority, "_LINGER", rng.choice([0, 0.0001, 0.0005])),
+    ):
+        yield
 
 
 async def together(world, program):

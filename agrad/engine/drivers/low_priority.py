@@ -12,7 +12,6 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
-import queue
 import sys
 import threading
 import time
@@ -45,51 +44,56 @@ class _Worker:
 
     def __init__(self) -> None:
         self.executor = ThreadPoolExecutor(1, _NAME, _lower_priority)
-        self.busy = False
-        self._trips: queue.SimpleQueue[_Trip] = queue.SimpleQueue()
-        self._room = 0  # how many more trips the current shift takes
-        self._lock = threading.Lock()  # so that a shift never ends just as it is given a trip
+        self._trip: _Trip | None = None  # there until its work has ended
+        self._listening = False  # a shift is waiting for the bell
+        # Released to ring it. Not a SimpleQueue: in Python 3.11 its timed wait can last for ever.
+        self._bell = threading.Lock()
+        self._bell.acquire()
+        self._lock = threading.Lock()  # so that a shift never ends just as the bell rings
 
     def accept(self, trip: _Trip) -> bool:
         with self._lock:
-            if self.busy:
+            if self._trip is not None:
                 return False
-            if not self._room:
-                try:
-                    self.executor.submit(self._serve_shift)
-                except RuntimeError:  # the interpreter is exiting, or another thread has stopped it
-                    return False
-                self._room = _SHIFT
-            self._room -= 1
-            self._trips.put(trip)
-            self.busy = True
+            self._trip = trip
+            if self._listening:
+                self._listening = False
+                self._bell.release()
+                return True
+        try:
+            self.executor.submit(self._serve_shift)
+        except RuntimeError:  # the interpreter is exiting, or another thread has just stopped it
+            self._trip = None
+            return False
         return True
 
     def _serve_shift(self) -> None:
-        served = 0
-        while served < _SHIFT:
-            try:
-                self._run(*self._trips.get(timeout=_LINGER))
-                served += 1
-            except queue.Empty:
-                with self._lock:
-                    if self._trips.empty():
-                        self._room = 0
-                        return
+        for _ in range(_SHIFT - 1):
+            self._serve_trip(then_listen=True)
+            if not self._wait_for_bell():
+                return
+        self._serve_trip(then_listen=False)
 
-    def _run(self, work: Callable[[], None], afterwards: Callable[[], None], put: float) -> None:
+    def _serve_trip(self, then_listen: bool) -> None:
         global _resting_until
+        assert self._trip is not None
+        work, afterwards, submitted = self._trip
         before = time.thread_time()
-        try:
-            work()
-        finally:
-            now, used = time.monotonic(), time.thread_time() - before
-            # An ordinary worker too would get only half of a core that another thread wants.
-            lost = now - max(put, _ready_since) - 2 * used
-            _resting_until = max(_resting_until, now) + _REST * max(lost, 0)
-            with self._lock:
-                self.busy = False
-            afterwards()
+        work()
+        now, used = time.monotonic(), time.thread_time() - before
+        # An ordinary worker too would get only half of a core that another thread wants.
+        lost = now - max(submitted, _ready_since) - 2 * used
+        _resting_until = max(_resting_until, now) + _REST * max(lost, 0)
+        with self._lock:
+            self._trip, self._listening = None, then_listen
+        afterwards()
+
+    def _wait_for_bell(self) -> bool:
+        if self._bell.acquire(timeout=_LINGER):
+            return True
+        with self._lock:
+            self._listening = False
+            return self._bell.acquire(blocking=False)
 
 
 _worker: _Worker | None = None

@@ -211,6 +211,25 @@ async def test_no_trip_is_lost_between_two_shifts(deferring, monkeypatch, linger
 
 
 @on_linux
+def test_a_process_exits_after_a_signal_has_kept_the_idle_worker_past_its_time():
+    result = run_script("""
+        import ctypes, signal, threading, time
+        from agrad.engine.drivers import low_priority
+        signal.signal(signal.SIGUSR1, lambda *args: None)
+        low_priority._LINGER = 0.2
+        workers, ended = [], threading.Event()
+        assert low_priority.submit(lambda: workers.append(threading.get_ident()), ended.set)
+        ended.wait()
+        time.sleep(0.02)  # nothing tells when a thread has begun to wait
+        holding_the_gil = ctypes.PyDLL(None)
+        holding_the_gil.pthread_kill(ctypes.c_ulong(workers[0]), int(signal.SIGUSR1))
+        holding_the_gil.usleep(300_000)
+        print("ending")
+    """)
+    assert result.stdout == "ending\n", result.stderr
+
+
+@on_linux
 def test_a_process_exits_while_a_daemon_thread_keeps_the_worker_busy():
     result = run_script("""
         import asyncio, threading, agrad as ag
