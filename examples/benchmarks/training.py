@@ -1,7 +1,8 @@
 """Eight tasks train one network: under `ag.compute`, on the loop, and with PyTorch.
 
 A *hold* is the CPU time of the loop's own thread between two of a spinning task's turns. It is
-measured in a run of its own, since a task that spins takes a core away from the work.
+measured in a process of its own: a task that spins takes a core away from the work, and makes
+agrad rest its low-priority worker for some seconds afterwards.
 """
 
 import asyncio
@@ -55,7 +56,7 @@ def _classifier(library: str, name: str) -> tuple[Callable[[], Any], Any, Any]:
     return lambda: lib.nn.functional.cross_entropy(model(x), y), optimizer, next(model.parameters())
 
 
-def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
+def train(how: str, name: str, steps: int, holds: bool = False) -> Callable[[], Sample]:
     is_torch = how in (TORCH, THREAD)
     library = "torch" if is_torch else "agrad"
     if name == "lora":
@@ -120,26 +121,32 @@ def train(how: str, name: str, steps: int) -> Callable[[], Sample]:
         return longest * 1e3
 
     async def sample() -> Sample:
+        if holds:
+            return Sample({"ms held": await longest_hold()}, gradient)
         start = time.perf_counter()
         late = await lateness()
         each = (time.perf_counter() - start) / (steps * _TASKS)
         figures = {"ms": each * 1e3, "ms late, 99%": float(np.percentile(late, 99))}
-        if not is_torch:
-            figures["ms held"] = await longest_hold()
         return Sample(figures, gradient)
 
     return on_uvloop(sample)
 
 
-def _case(title: str, name: str, steps: int, rounds: int) -> Case:
-    entries = {how: Entry(train, (how, name, steps)) for how in ("agrad", ON_LOOP, TORCH, THREAD)}
-    targets = (Target("ms", (ON_LOOP,), 1.15), Target("ms late, 99%", (THREAD,), 1.0))
+def _cases(title: str, name: str, steps: int, rounds: int) -> list[Case]:
     title = f"compute: 8 tasks train {title}"
-    return Case(title, entries, targets, rounds, ceilings=(Ceiling("ms held", 5),))
+    timed = {how: Entry(train, (how, name, steps)) for how in ("agrad", ON_LOOP, TORCH, THREAD)}
+    targets = (Target("ms", (ON_LOOP,), 1.15), Target("ms late, 99%", (THREAD,), 1.0))
+    held = {how: Entry(train, (how, name, steps, True)) for how in ("agrad", ON_LOOP)}
+    return [
+        Case(title, timed, targets, rounds),
+        Case(
+            f"{title}, beside a spinning task", held, (), rounds, ceilings=(Ceiling("ms held", 5),)
+        ),
+    ]
 
 
 CASES = [
-    _case("the digits MLP", "mlp", 15, 15),
-    _case("a small CNN", "cnn", 4, 9),
-    _case("distilgpt2 with LoRA", "lora", 1, 5),
+    *_cases("the digits MLP", "mlp", 15, 15),
+    *_cases("a small CNN", "cnn", 4, 9),
+    *_cases("distilgpt2 with LoRA", "lora", 1, 5),
 ]
