@@ -11,7 +11,8 @@ class Alarm:
 
     @property
     def asleep(self) -> bool:
-        return self._ringing is not None
+        """False as soon as it is woken, though its task runs only in the loop's next turn."""
+        return self._ringing is not None and not self._ringing.done()
 
     async def sleep(self) -> None:
         self._ringing = self.loop.create_future()
@@ -27,3 +28,8 @@ class Alarm:
     def wake_from_thread(self) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self.loop.call_soon_threadsafe(self.wake)
+
+    def nudge_loop(self) -> None:
+        """From any thread: make the loop turn, and leave the scheduler asleep."""
+        with contextlib.suppress(RuntimeError):
+            self.loop.call_soon_threadsafe(lambda: None)
