@@ -61,6 +61,16 @@ _in_pool = primitive(
 )
 
 
+def forward_in_pool(x, action=lambda: None, cost=costs.HEAVY):
+    """`x`, through an op of this cost whose forward calls `action()`."""
+    return _forward_in_pool(x, action, cost)
+
+
+_forward_in_pool = primitive(
+    "pooled", lambda x, action, cost: (action(), x + 0)[1], lambda g: g, cost=lambda cost: cost
+)
+
+
 def square_with(rule):
     class Square(ag.Function):
         @staticmethod

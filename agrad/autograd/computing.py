@@ -17,14 +17,18 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-import anyio
 import anyio.lowlevel
 from greenlet import GreenletExit, getcurrent, greenlet
 
 from agrad.autograd.foreign_frames import can_suspend
 from agrad.engine.backward.call import enter_ledger
 from agrad.engine.commit import ledger
-from agrad.engine.drivers.awaited import refuse_reentered_loop, uses_anyio, wait_for_tasks
+from agrad.engine.drivers.awaited import (
+    anyio_shield,
+    refuse_reentered_loop,
+    uses_anyio,
+    wait_for_tasks,
+)
 from agrad.engine.drivers.requests import Io, Kernel, Request, UserCode
 from agrad.engine.drivers.scheduler import Scheduler
 from agrad.engine.drivers.work import Status, Work
@@ -155,8 +159,7 @@ class Computation(Work):
 
     async def _next_turn(self) -> None:
         """End this slice, and wait until the scheduler grants another."""
-        shielded = self._shields and uses_anyio()
-        with anyio.CancelScope(shield=True) if shielded else contextlib.nullcontext():
+        with anyio_shield() if self._shields else contextlib.nullcontext():
             while self._error is None:
                 turn = self._turn = self._loop.create_future()
                 self._end_slice()

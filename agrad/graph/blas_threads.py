@@ -1,4 +1,4 @@
-"""BLAS's own threads: which products they share, and how many cores they are keeping busy.
+"""BLAS's own threads: which products they share, and whether they are keeping cores busy.
 
 After a shared product they do not sleep, but spin for a while in case another comes. So code that
 multiplies every few milliseconds keeps them all busy throughout.
@@ -32,10 +32,10 @@ def note_product(multiplications: float, dtype: np.dtype[Any]) -> None:
         _last_shared = time.monotonic()
 
 
-def spinning() -> int:
-    """How many of BLAS's threads are busy, besides the one that calls it."""
+def are_spinning() -> bool:
+    """Whether BLAS has threads besides the one that calls it, and they are busy."""
     now = time.monotonic()
-    return 0 if now - _last_shared > _SPIN_SECONDS else _threads(int(now)) - 1
+    return now - _last_shared <= _SPIN_SECONDS and _threads(int(now)) > 1
 
 
 @functools.lru_cache(maxsize=1)

@@ -20,7 +20,5 @@ PATIENCE = 4  # a job is due after this many times its cost, so that it has near
 
 # For `compute`, tuned with `make bench ARGS=compute`. See Note [Abreast] and Note [Deferred jobs].
 ALIKE = 8  # jobs of one name are alike within this factor of cost, as queued optimiser steps are
-TRIP = 1_000_000  # deferred work that shares a trip; 4 ms made timers 15% later beside a small MLP
-LONG_TRIP = 5_000_000  # the same for long work; it takes 5% off a step of distilgpt2
-LONG_WORK = 20_000_000  # from this total of jobs so far, work gets those longer trips
+TRIP = 6_000_000  # deferred work that shares a trip; with 1 ms, a small MLP takes 7% longer
 UNDEFERRED = 50_000_000  # from here a job starts at once, or short work would wait for all of it

@@ -6,6 +6,7 @@ import contextvars
 import gc
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,16 +17,18 @@ import pytest
 import scipy.integrate
 import scipy.optimize
 import trio
+import uvloop
 
 import agrad as ag
 from agrad import nn
+from agrad.engine.drivers import jobs
 from agrad.graph import costs
-from agrad.graph.kernels import uncancelled
-from agrad.primitives.op import primitive
+from agrad.graph.kernels import run_unscheduled, uncancelled
 from tests.support import (
     Gate,
     bits,
     chain,
+    forward_in_pool,
     hooked,
     in_pool,
     leaf,
@@ -37,17 +40,13 @@ from tests.support import (
 
 SLICEFUL = costs.SLICE // costs.OP + 1  # light ops
 
-pooled = primitive(
-    "pooled", lambda x, action: (action(), x + 0)[1], lambda g: g, cost=lambda: costs.HEAVY
-)
-
 
 def light(x):
     return chain(x, SLICEFUL)
 
 
 def heavy(x):
-    return pooled(x, lambda: None)
+    return forward_in_pool(x)
 
 
 async def test_context_variables_seeds_and_grad_mode_go_in_and_come_out():
@@ -93,14 +92,14 @@ async def test_a_heavy_op_runs_on_a_worker_and_its_error_is_the_functions_to_cat
 
     def function():
         with pytest.raises(KeyError, match="agrad"):
-            pooled(leaf(1.0), fail)
+            forward_in_pool(leaf(1.0), fail)
         with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
             np.log(ag.tensor(np.zeros(500_000)))
         return heavy(leaf(2.0)).item()
 
     assert await ag.compute(function) == 2
     with pytest.raises(KeyError):
-        await ag.compute(pooled, leaf(1.0), fail)
+        await ag.compute(forward_in_pool, leaf(1.0), fail)
     assert not ag.open_calls()
 
 
@@ -415,11 +414,10 @@ async def test_a_light_product_that_blas_shares_out_leaves_the_loop_beside_long_
     long_jobs, pooled_products
 ):
     x, w = leaf(np.ones((32, 8))), np.ones((8, 2304))
-    slow = primitive("slow", lambda x, cost: x + 0, lambda g: g, cost=lambda cost: cost)
 
     def long_work():
         for cost in [costs.LONG, 100 * costs.LONG][:long_jobs]:
-            slow(leaf(1.0), cost)
+            forward_in_pool(leaf(1.0), cost=cost)
 
     loss = in_pool((x @ w).sum(), cost=2 * costs.LONG)  # ends during the second long job
     with ag.profile() as profile:
@@ -461,3 +459,55 @@ async def test_the_backward_of_such_a_product_leaves_the_loop_under_jit_too():
     with ag.profile() as profile:
         await ag.compute(loss.backward_sync)
     assert any(event.pooled for event in profile.events)
+
+
+@pytest.mark.parametrize("then", [lambda: None, lambda: (leaf(1.0) * 2).backward_sync()])
+async def test_set_up_that_happens_once_keeps_results_in_due_order(then, monkeypatch):
+    """Such as an import, which lasts for many turns of the loop while the scheduler sleeps."""
+    ag.configure(workers=2)
+    monkeypatch.setattr(jobs, "_one_core_is_left", lambda: False)  # both jobs must run at once
+    loop, order = asyncio.get_running_loop(), []
+    second_has_ended, first_may_end = threading.Event(), threading.Event()
+
+    def job(name, action, cost):
+        forward_in_pool(leaf(1.0), action, cost)
+        order.append(name)
+
+    def set_up():
+        asyncio.run_coroutine_threadsafe(turns(5), loop).result()
+        assert second_has_ended.wait(60)
+
+    async def set_up_and_go_on():
+        await ag.compute(lambda: (run_unscheduled(set_up), then()))
+        await ag.compute(int)
+        await turns(50)
+        first_may_end.set()
+
+    await asyncio.gather(
+        ag.compute(job, "first", lambda: first_may_end.wait(60), costs.HEAVY),
+        ag.compute(job, "second", second_has_ended.set, costs.LONG),
+        set_up_and_go_on(),
+    )
+    assert order == ["first", "second"]
+
+
+def test_on_uvloop_a_timer_that_fell_due_in_a_slice_waits_for_no_second_one():
+    order = []
+
+    def step(timer):
+        forward_in_pool(leaf(1.0))
+        asyncio.get_running_loop().call_later(0.001, timer.set_result, None)
+        end = time.monotonic() + 0.005
+        while time.monotonic() < end:
+            pass
+        hooked(leaf(1.0), lambda grad: order.append("backward")).backward_sync()
+
+    async def main():
+        timer = asyncio.get_running_loop().create_future()
+        stepping = asyncio.ensure_future(ag.compute(step, timer))
+        await timer
+        order.append("timer")
+        await stepping
+
+    uvloop.run(main())
+    assert order == ["timer", "backward"]

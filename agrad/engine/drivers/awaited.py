@@ -100,8 +100,7 @@ async def wait_for_tasks(tasks: list[asyncio.Task[None]]) -> None:
     if all(task.done() for task in tasks):
         return
     cancelled = None
-    # AnyIO would cancel this wait again on every loop turn.
-    with anyio.CancelScope(shield=True) if uses_anyio() else contextlib.nullcontext():
+    with anyio_shield():  # AnyIO would cancel this wait again on every loop turn
         while tasks := [task for task in tasks if not task.done()]:
             try:
                 await asyncio.wait(tasks)
@@ -111,6 +110,11 @@ async def wait_for_tasks(tasks: list[asyncio.Task[None]]) -> None:
                     task.cancel()
     if cancelled is not None:
         raise cancelled
+
+
+def anyio_shield() -> contextlib.AbstractContextManager[object]:
+    """A block that AnyIO's cancel scopes do not reach. asyncio's own `cancel()` still does."""
+    return anyio.CancelScope(shield=True) if uses_anyio() else contextlib.nullcontext()
 
 
 def uses_anyio() -> bool:

@@ -3,14 +3,16 @@
 Note [Deferred jobs]. While a model trains on two cores, one of BLAS's threads spins on the second.
 A job that ran beside a slice would end no sooner, and the loop's thread would have to queue for its
 core. So under `compute` a job is then *deferred*: it starts only when the scheduler needs its
-result, on a worker that the loop's thread outranks. Light jobs that are due next share the trip.
+result, on a worker that the loop's thread outranks. The jobs that are due next share the trip.
 """
 
 from __future__ import annotations
 
 import heapq
 import threading
+import time
 from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agrad.engine.drivers import low_priority
@@ -71,11 +73,10 @@ class Dispatcher:
         if not deferred or deferred[0][1] is not first:
             return
         jobs, cost = [heapq.heappop(deferred)[1]], first.kernel.cost
-        limit = costs.LONG_TRIP if first.entry.pooled_cost >= costs.LONG_WORK else costs.TRIP
-        while deferred and (cost := cost + deferred[0][1].kernel.cost) <= limit:
+        while deferred and (cost := cost + deferred[0][1].kernel.cost) <= costs.TRIP:
             jobs.append(heapq.heappop(deferred)[1])
-        wake = self._alarm.wake_from_thread
-        if not low_priority.submit(lambda: self._run_kernels(jobs, True), wake):
+        trip = partial(self._run_trip, jobs, _millisecond())
+        if not low_priority.submit(trip, self._alarm.wake_from_thread):
             self._start(jobs)
 
     def start_all_deferred(self) -> None:
@@ -94,21 +95,38 @@ class Dispatcher:
     # On a worker, unless there are none
 
     def _run(self, jobs: list[Job], pooled: bool) -> None:
-        self._run_kernels(jobs, pooled)
+        for job in jobs:
+            self._run_job(job, pooled)
         if pooled:
             self._alarm.wake_from_thread()
 
-    def _run_kernels(self, jobs: list[Job], pooled: bool) -> None:
+    def _run_trip(self, jobs: list[Job], began: int) -> None:
+        """Run deferred jobs, and let the loop check its timers once when the millisecond changes.
+
+        uvloop waits in whole milliseconds, counted from when it falls asleep. A timer that was
+        nearly due when the trip began would otherwise be a millisecond late.
+        """
+        nudged = False
         for job in jobs:
-            if job.wanted and not self._alarm.loop.is_closed():
-                try:
-                    job.answer = job.kernel.run(pooled)
-                except BaseException as error:
-                    job.error = error
-                self.ended.append(job)
-                job.ended = True
+            if not nudged and _millisecond() != began:
+                nudged = True
+                self._alarm.nudge_loop()
+            self._run_job(job, True)
+
+    def _run_job(self, job: Job, pooled: bool) -> None:
+        if job.wanted and not self._alarm.loop.is_closed():
+            try:
+                job.answer = job.kernel.run(pooled)
+            except BaseException as error:
+                job.error = error
+            self.ended.append(job)
+            job.ended = True
+
+
+def _millisecond() -> int:
+    return time.monotonic_ns() // 1_000_000
 
 
 def _one_core_is_left() -> bool:
     # With more cores, the workers could gain much by taking turns with the spinning threads.
-    return CORES == 2 and blas_threads.spinning() > 0 and SETTINGS.workers > 0
+    return CORES == 2 and blas_threads.are_spinning() and SETTINGS.workers > 0

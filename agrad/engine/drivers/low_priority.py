@@ -128,6 +128,10 @@ def _lower_priority() -> None:
                 importlib.import_module("scipy.linalg")
             _start_blas_threads()
         os.nice(_NICENESS)
+        # Or else, when it is woken, it may take the core before the loop's thread has fallen
+        # asleep. No timer wakes that thread then, and it waits for the kernel's next tick.
+        if sys.platform == "linux":
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     _ready_since = time.monotonic()
 
 

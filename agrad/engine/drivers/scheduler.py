@@ -187,13 +187,9 @@ class Scheduler:
                 self._take_result(job)
 
             if (entry := self._ready.get()) is not None:
-                self._run_slice(entry)
-                self._pause = max(self._pause - 1, 0)
-                if self._entries:
-                    await asyncio.sleep(0)  # so a nested call is queued before we pick again
-                if self._entries and entry.under_compute and entry.pooled_cost:
-                    # After a job the caches are cold, and slices outlast their estimates. A timer
-                    # takes two turns to wake its task, which should not wait for a second slice.
+                in_own_task, turns = self._run_slice(entry), 0
+                while self._entries and turns < _turns_after_slice(entry, in_own_task):
+                    self._pause, turns = max(self._pause - 1, 0), turns + 1
                     await asyncio.sleep(0)
             elif self._entries and not (self._in_due_order and self._first_job()):
                 await self._alarm.sleep()
@@ -212,10 +208,11 @@ class Scheduler:
                 self._in_due_order = False
             self._alarm.wake()
 
-    def _run_slice(self, entry: Entry) -> None:
+    def _run_slice(self, entry: Entry) -> bool:
+        """Returns whether the slice is yet to run, in the work's own task and the next turn."""
         entry.queued = False
         if entry.done.done():
-            return
+            return False
         work = self.advancing = entry.work
         shuffle = work.shuffle
         while self._long_jobs and not self._long_jobs[0].wanted:
@@ -227,6 +224,7 @@ class Scheduler:
             self.begin_slice(entry)
         else:
             self._after_slice(entry, cost)
+        return cost is None
 
     def _after_slice(self, entry: Entry, cost: float) -> None:
         self._clock += cost
@@ -345,3 +343,12 @@ class Scheduler:
             entry.work.fail(error)
         self._note_activity()
         self._follow_up(entry)
+
+
+def _turns_after_slice(entry: Entry, in_own_task: bool) -> int:
+    """How often the loop turns before the scheduler picks again."""
+    if not (entry.under_compute and entry.pooled_cost):
+        return 1  # so that a nested call is queued by then
+    # After a job the caches are cold, and slices outlast their estimates. A timer of uvloop's takes
+    # two turns from a slice's end to wake its task, which should not wait for a second slice.
+    return 3 if in_own_task else 2

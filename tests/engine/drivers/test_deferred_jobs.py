@@ -1,6 +1,7 @@
 """With one core for the loop and the workers, jobs wait for the loop, and nothing else changes."""
 
 import asyncio
+import os
 import sys
 import threading
 
@@ -11,15 +12,21 @@ from threadpoolctl import threadpool_limits
 import agrad as ag
 from agrad import nn
 from agrad.engine.drivers import jobs, low_priority
+from agrad.engine.drivers.alarm import Alarm
 from agrad.graph import blas_threads, costs
-from agrad.primitives.op import primitive
-from tests.support import PoolGate, bits, chain, in_pool, leaf, noise, run_script, turns
+from tests.support import (
+    PoolGate,
+    bits,
+    chain,
+    forward_in_pool,
+    in_pool,
+    leaf,
+    noise,
+    run_script,
+    turns,
+)
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="a thread has no niceness of its own")
-
-pooled = primitive(
-    "pooled", lambda x, action, cost: (action(), x + 0)[1], lambda g: g, cost=lambda cost: cost
-)
 
 
 @pytest.fixture
@@ -34,19 +41,19 @@ def deferring(monkeypatch):
 @pytest.fixture
 def trips(monkeypatch):
     """How many jobs went on each trip to a worker."""
-    sizes, run = [], jobs.Dispatcher._run_kernels
+    sizes, run = [], low_priority.submit
 
-    def counted(self, batch, pooled):
-        sizes.append(len(batch))
-        run(self, batch, pooled)
+    def counted(trip, afterwards):
+        sizes.append(len(trip.args[0]))
+        return run(trip, afterwards)
 
-    monkeypatch.setattr(jobs.Dispatcher, "_run_kernels", counted)
+    monkeypatch.setattr(low_priority, "submit", counted)
     return sizes
 
 
 def thread_of_a_job():
     names = []
-    pooled(leaf(1.0), lambda: names.append(threading.current_thread().name), costs.HEAVY)
+    forward_in_pool(leaf(1.0), lambda: names.append(threading.current_thread().name), costs.HEAVY)
     return names[0]
 
 
@@ -57,7 +64,7 @@ async def test_a_job_starts_only_when_no_slice_is_left(deferring):
         chain(leaf(1.0), 5 * costs.SLICE // costs.OP)
         order.append("light")
 
-    heavy = ag.compute(pooled, leaf(1.0), lambda: order.append("job"), costs.LONG)
+    heavy = ag.compute(forward_in_pool, leaf(1.0), lambda: order.append("job"), costs.LONG)
     await asyncio.gather(heavy, ag.compute(light))
     assert order == ["light", "job"]
 
@@ -70,31 +77,51 @@ async def test_a_very_long_job_starts_at_once(deferring):
             chain(leaf(1.0), 10)
 
     # Deferred, it would be due only after days of light work.
-    await asyncio.gather(ag.compute(pooled, leaf(1.0), started.set, 1e14), ag.compute(light))
+    await asyncio.gather(
+        ag.compute(forward_in_pool, leaf(1.0), started.set, 1e14), ag.compute(light)
+    )
     assert started.is_set()
 
 
 async def test_light_jobs_of_several_tasks_share_their_trips(deferring, trips):
     def forward():
         for _ in range(3):
-            pooled(leaf(1.0), int, costs.HEAVY)
+            forward_in_pool(leaf(1.0), int, costs.HEAVY)
 
     await asyncio.gather(*(ag.compute(forward) for _ in range(4)))
     assert trips == [4, 4, 4]
 
 
 async def test_a_heavy_job_has_a_trip_to_itself(deferring, trips):
-    await asyncio.gather(*(ag.compute(pooled, leaf(1.0), int, costs.TRIP) for _ in range(3)))
+    await asyncio.gather(
+        *(ag.compute(forward_in_pool, leaf(1.0), int, costs.TRIP) for _ in range(3))
+    )
     assert trips == [1, 1, 1]
 
 
-async def test_long_work_shares_longer_trips(deferring, trips):
-    def forward():
-        pooled(leaf(1.0), int, costs.LONG_WORK)
-        pooled(leaf(1.0), int, costs.TRIP)
+async def test_a_trip_takes_as_many_jobs_as_fit(deferring, trips):
+    await asyncio.gather(
+        *(ag.compute(forward_in_pool, leaf(1.0), int, costs.TRIP / 2) for _ in range(5))
+    )
+    assert trips == [2, 2, 1]
 
-    await asyncio.gather(*(ag.compute(forward) for _ in range(3)))
-    assert trips == [1, 1, 1, 3]
+
+@on_linux
+async def test_a_trip_nudges_the_loop_once_when_the_millisecond_changes(deferring, monkeypatch):
+    events, clock = [], iter([7, 7, 7, 8])  # at the start, and then before each job
+    monkeypatch.setattr(jobs, "_millisecond", lambda: next(clock))
+    monkeypatch.setattr(Alarm, "nudge_loop", lambda self: events.append("nudge"))
+    calls = [ag.compute(forward_in_pool, leaf(1.0), lambda: events.append("job")) for _ in range(4)]
+    await asyncio.gather(*calls)
+    assert events == ["job", "job", "nudge", "job", "job"]
+
+
+@on_linux
+async def test_the_worker_takes_no_core_from_the_thread_that_wakes_it(deferring):
+    policies, usual = [], os.sched_getscheduler(0)
+    await ag.compute(forward_in_pool, leaf(1.0), lambda: policies.append(os.sched_getscheduler(0)))
+    assert policies == [os.SCHED_BATCH]
+    assert os.sched_getscheduler(0) == usual
 
 
 async def test_a_call_from_outside_passes_a_deferred_job_that_is_stuck(deferring):
@@ -126,13 +153,13 @@ async def test_a_job_that_a_cancelled_call_left_running_holds_nobody_up(deferrin
 async def test_the_deferred_job_of_a_cancelled_task_never_runs(deferring):
     ran = []
     cancelled = asyncio.ensure_future(
-        ag.compute(pooled, leaf(1.0), lambda: ran.append("cancelled"), costs.LONG)
+        ag.compute(forward_in_pool, leaf(1.0), lambda: ran.append("cancelled"), costs.LONG)
     )
 
     def other():
         chain(leaf(1.0), 3 * costs.SLICE // costs.OP)
         cancelled.cancel()
-        pooled(leaf(1.0), lambda: ran.append("other"), 2 * costs.LONG)
+        forward_in_pool(leaf(1.0), lambda: ran.append("other"), 2 * costs.LONG)
 
     await ag.compute(other)
     await turns(5)
@@ -147,7 +174,7 @@ async def test_deferred_jobs_run_on_the_spot_once_there_are_no_workers(deferring
 
 async def test_an_error_in_a_shared_trip_reaches_its_own_task_alone(deferring, trips):
     actions = [int, lambda: 1 / 0, int]
-    calls = [ag.compute(pooled, leaf(2.0), action, costs.HEAVY) for action in actions]
+    calls = [ag.compute(forward_in_pool, leaf(2.0), action, costs.HEAVY) for action in actions]
     first, failed, last = await asyncio.gather(*calls, return_exceptions=True)
     assert trips == [3]
     assert isinstance(failed, ZeroDivisionError)
@@ -256,7 +283,7 @@ async def test_a_worker_that_was_kept_waiting_rests_while_the_pool_stands_in(
 ):
     assert (await ag.compute(thread_of_a_job)).startswith("agrad-low")
     monkeypatch.setattr(low_priority, "_REST", 1e6)
-    await ag.compute(pooled, leaf(1.0), lambda: threading.Event().wait(0.05), costs.HEAVY)
+    await ag.compute(forward_in_pool, leaf(1.0), lambda: threading.Event().wait(0.05), costs.HEAVY)
     assert not (await ag.compute(thread_of_a_job)).startswith("agrad-low")
     monkeypatch.setattr(low_priority, "_resting_until", 0.0)
     assert (await ag.compute(thread_of_a_job)).startswith("agrad-low")
@@ -312,12 +339,12 @@ async def test_work_that_a_function_starts_after_its_call_has_its_place_in_the_o
     def first():
         (leaf(1.0) * 2).backward_sync()
         returned.set()
-        pooled(leaf(1.0), int, costs.HEAVY)
+        forward_in_pool(leaf(1.0), int, costs.HEAVY)
         order.append("first")
 
     def second():
         order.append("second")
-        pooled(leaf(1.0), int, costs.HEAVY)
+        forward_in_pool(leaf(1.0), int, costs.HEAVY)
 
     async def start_late():
         async def inner():

@@ -10,7 +10,7 @@ import pytest
 import agrad as ag
 from agrad.graph import costs
 from agrad.primitives.op import primitive
-from tests.support import hooked, leaf
+from tests.support import forward_in_pool, hooked, leaf
 
 # A short call needs a few slices, and a family may use its lead before each.
 BOUND = 3 * (costs.LEAD + costs.SLICE)
@@ -154,12 +154,11 @@ async def test_alone_a_nested_call_still_goes_before_the_rest_of_its_outer_call(
 
 @pytest.mark.parametrize("others", [1, 4])
 async def test_the_light_jobs_of_a_short_compute_do_not_each_wait_for_a_long_job(others):
-    priced = primitive("priced", lambda x, cost: x + 0, lambda g: g, cost=lambda cost: cost)
     ended = []
 
     def function(name, cost):
         for _ in range(10):
-            priced(leaf(1.0), cost)
+            forward_in_pool(leaf(1.0), cost=cost)
             ended.append(name)
 
     long = [ag.compute(function, "long", costs.LONG) for _ in range(others)]
