@@ -23,6 +23,9 @@ _TASKS = 8
 _BEAT_SECONDS = 0.001
 ON_LOOP, TORCH, THREAD = "on the loop", "PyTorch on the loop", "PyTorch in a thread"
 
+# Watches the loop until the work, of so many steps in all, is done. Returns the figures.
+_Measure = Callable[[asyncio.Future[Any], int], Awaitable[dict[str, float]]]
+
 
 def _mlp(nn: Any) -> Any:
     layers = [nn.Linear(64, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)]
@@ -56,7 +59,26 @@ def _classifier(library: str, name: str) -> tuple[Callable[[], Any], Any, Any]:
     return lambda: lib.nn.functional.cross_entropy(model(x), y), optimizer, next(model.parameters())
 
 
-def train(how: str, name: str, steps: int, holds: bool = False) -> Callable[[], Sample]:
+async def _time_and_lateness(work: asyncio.Future[Any], steps: int) -> dict[str, float]:
+    times = [time.perf_counter()]
+    while not work.done():
+        await asyncio.sleep(_BEAT_SECONDS)
+        times.append(time.perf_counter())
+    late = np.percentile(np.diff(times) - _BEAT_SECONDS, 99)
+    return {"ms": (times[-1] - times[0]) / steps * 1e3, "ms late, 99%": float(late) * 1e3}
+
+
+async def _longest_hold(work: asyncio.Future[Any], steps: int) -> dict[str, float]:
+    """It keeps no list of times: the cycle collector takes milliseconds to walk so many."""
+    longest, last = 0.0, time.thread_time()
+    while not work.done():
+        await asyncio.sleep(0)
+        now = time.thread_time()
+        longest, last = max(longest, now - last), now
+    return {"ms held": longest * 1e3}
+
+
+def train(how: str, name: str, steps: int, measure: _Measure) -> Callable[[], Sample]:
     is_torch = how in (TORCH, THREAD)
     library = "torch" if is_torch else "agrad"
     if name == "lora":
@@ -100,33 +122,10 @@ def train(how: str, name: str, steps: int, holds: bool = False) -> Callable[[], 
         for _ in range(steps):
             await step()
 
-    async def lateness() -> list[float]:
-        """Of each beat, in milliseconds, while the others train."""
-        work, times = asyncio.gather(*(learn() for _ in range(_TASKS))), [time.perf_counter()]
-        while not work.done():
-            await asyncio.sleep(_BEAT_SECONDS)
-            times.append(time.perf_counter())
-        await work
-        return list((np.diff(times) - _BEAT_SECONDS) * 1e3)
-
-    async def longest_hold() -> float:
-        """It keeps no list of times: the cycle collector takes milliseconds to walk so many."""
-        work = asyncio.gather(*(learn() for _ in range(_TASKS)))
-        longest, last = 0.0, time.thread_time()
-        while not work.done():
-            await asyncio.sleep(0)
-            now = time.thread_time()
-            longest, last = max(longest, now - last), now
-        await work
-        return longest * 1e3
-
     async def sample() -> Sample:
-        if holds:
-            return Sample({"ms held": await longest_hold()}, gradient)
-        start = time.perf_counter()
-        late = await lateness()
-        each = (time.perf_counter() - start) / (steps * _TASKS)
-        figures = {"ms": each * 1e3, "ms late, 99%": float(np.percentile(late, 99))}
+        work = asyncio.gather(*(learn() for _ in range(_TASKS)))
+        figures = await measure(work, steps * _TASKS)
+        await work
         return Sample(figures, gradient)
 
     return on_uvloop(sample)
@@ -134,9 +133,10 @@ def train(how: str, name: str, steps: int, holds: bool = False) -> Callable[[], 
 
 def _cases(title: str, name: str, steps: int, rounds: int) -> list[Case]:
     title = f"compute: 8 tasks train {title}"
-    timed = {how: Entry(train, (how, name, steps)) for how in ("agrad", ON_LOOP, TORCH, THREAD)}
+    ways = ("agrad", ON_LOOP, TORCH, THREAD)
+    timed = {how: Entry(train, (how, name, steps, _time_and_lateness)) for how in ways}
     targets = (Target("ms", (ON_LOOP,), 1.15), Target("ms late, 99%", (THREAD,), 1.0))
-    held = {how: Entry(train, (how, name, steps, True)) for how in ("agrad", ON_LOOP)}
+    held = {how: Entry(train, (how, name, steps, _longest_hold)) for how in ways[:2]}
     return [
         Case(title, timed, targets, rounds),
         Case(
@@ -146,7 +146,7 @@ def _cases(title: str, name: str, steps: int, rounds: int) -> list[Case]:
 
 
 CASES = [
-    *_cases("the digits MLP", "mlp", 15, 15),
+    *_cases("the digits MLP", "mlp", 15, 31),
     *_cases("a small CNN", "cnn", 4, 9),
     *_cases("distilgpt2 with LoRA", "lora", 1, 5),
 ]

@@ -262,6 +262,9 @@ def deferring_at_random(seed):
         mock.patch.object(jobs, "_one_core_is_left", lambda: rng.random() < share),
         # So short that a shift often ends just as the next trip comes.
         mock.patch.object(low_priority, "_LINGER", rng.choice([0, 0.0001, 0.0005])),
+        # Each program has a new worker. Its arrays are too small for BLAS's threads, which would
+        # only spin, and make the tests take twice as long.
+        mock.patch.object(low_priority, "_start_blas_threads", lambda: None),
     ):
         yield
 
