@@ -88,7 +88,8 @@ def run_unscheduled(function: Callable[[], T]) -> T:
     """`function()`, for set-up that happens once in a process, such as an import or a compilation.
 
     Under `compute` it runs on a thread while the loop keeps turning. Logical time stands still
-    meanwhile, so the schedule is that of a run in which the set-up was already done.
+    meanwhile, so the schedule is that of a run in which the set-up was already done. See
+    Note [Hand-overs] for the tasks that move on during those turns.
     """
     runner = MODE.get().runner
     return function() if runner is None else runner.run_unscheduled(function)

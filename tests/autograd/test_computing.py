@@ -511,3 +511,41 @@ def test_on_uvloop_a_timer_that_fell_due_in_a_slice_waits_for_no_second_one():
 
     uvloop.run(main())
     assert order == ["timer", "backward"]
+
+
+async def in_task_group(function, *args):
+    async with anyio.create_task_group() as group:
+        group.start_soon(function, *args)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda function, *args: function(*args),
+        lambda function, *args: asyncio.gather(function(*args)),
+        lambda function, *args: asyncio.wait_for(function(*args), 60),
+        in_task_group,
+    ],
+    ids=["await", "gather", "wait_for", "task group"],
+)
+async def test_a_first_import_leaves_the_schedule_as_it_is(start):
+    loop = asyncio.get_running_loop()
+
+    async def schedule(imports):
+        log = []
+
+        def step(task, index):
+            log.append((task, index))
+            if imports and (task, index) == (0, 1):
+                run_unscheduled(lambda: asyncio.run_coroutine_threadsafe(turns(50), loop).result())
+            (leaf(1.0) * 2).backward_sync()
+            log.append((task, index))
+
+        async def learn(task):
+            for index in range(4):
+                await start(ag.compute, step, task, index)
+
+        await asyncio.gather(*map(learn, range(3)))
+        return log
+
+    assert await schedule(imports=True) == await schedule(imports=False)

@@ -11,8 +11,7 @@ class Alarm:
 
     @property
     def asleep(self) -> bool:
-        """False as soon as it is woken, though its task runs only in the loop's next turn."""
-        return self._ringing is not None and not self._ringing.done()
+        return self._ringing is not None
 
     async def sleep(self) -> None:
         self._ringing = self.loop.create_future()

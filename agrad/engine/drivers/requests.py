@@ -64,11 +64,13 @@ class Kernel(Request):
         if task is None:
             return None
         function, args = task
+        context = self._context
+        del self._context  # the scheduler keeps a job for a while, and this has the user's values
         if self._span is None:
-            answer = self._context.run(function, *args)
+            answer = context.run(function, *args)
         else:
             with self._span.timing(pooled):
-                answer = self._context.run(function, *args)
+                answer = context.run(function, *args)
         self.ended = True
         return answer
 

@@ -7,6 +7,11 @@ Note [The pause]. `gather` and task groups take a few loop turns to pass control
 from the pool could be taken during those, the work that they are about to start would race it. So
 after a task or a piece of work begins or ends, no result is taken for a while.
 
+Note [Hand-overs]. A slice of `compute` lasts one loop turn, but many if it meets a first import.
+Work that such a `gather` is about to start would then join the queue earlier than on the next run.
+So when a caller's task ends with its work, no slice runs either until control has been passed on.
+A task that goes on to its next `compute` hands nothing over, and is spared those turns.
+
 Note [Beside long work]. BLAS has one set of threads. While workers keep them busy, a light product
 that needs them can spin for tens of milliseconds, and must not do so on the loop's thread. Such a
 product is priced at `costs.THREADED` or more, and that much counts as heavy while long work has a
@@ -80,9 +85,12 @@ class Scheduler:
         self._jobs: list[Queued] = []  # a heap
         self._long_jobs: deque[Job] = deque()  # see Note [Beside long work]
         self._mid_slice: set[Entry] = set()  # work whose slice is running in a task of its own
+        self._waits_for_slice = False  # still true in the turn in which that slice ends
         self.advancing: Work | None = None  # work whose slice is running in the scheduler's task
         self.spare_greenlet: Any = None  # left by one `compute` for the next
         self._pause = 0
+        self._has_served_compute = False
+        self._last_caller: asyncio.Task[Any] | None = None  # of the work that has just ended
         # False once a timer or I/O has started work midway, which no run repeats. Results are then
         # taken as they come, until no work is left.
         self._in_due_order = True
@@ -108,6 +116,7 @@ class Scheduler:
         """Begin to serve this work. It needs no pause if no other can be starting with it."""
         entry = Entry(work, self._loop.create_future(), {}, under_compute)
         self._entries[entry.done] = entry
+        self._has_served_compute |= under_compute
         self._note_activity(_PAUSE if pause else 0)
         self._follow_up(entry)
         return entry
@@ -125,6 +134,8 @@ class Scheduler:
                 entry.done.set_result(None)
             self._note_activity()
             self._mid_slice.discard(entry)
+            if self._has_served_compute and self._entries:
+                self._last_caller = entry.work.status.task
         tasks = [*entry.hook_tasks.values()]
         return tasks if self._entries else [*tasks, self._task]
 
@@ -161,8 +172,12 @@ class Scheduler:
         """Each round takes the result that is due, if any, and then runs one slice."""
         paused = 0
         while self._entries:
-            if self._mid_slice:
+            self._waits_for_slice = bool(self._mid_slice)
+            if self._waits_for_slice:
                 await self._alarm.sleep()
+                continue
+            if self._last_caller is not None:
+                await self._wait_for_hand_over()
                 continue
             if not self._in_due_order:
                 self._jobs.clear()
@@ -196,7 +211,16 @@ class Scheduler:
         self._jobs.clear()
         self._long_jobs.clear()
         self._dispatcher.clear()
-        self.spare_greenlet = None
+        self.spare_greenlet = self._last_caller = None
+
+    async def _wait_for_hand_over(self) -> None:
+        """See Note [Hand-overs]."""
+        assert self._last_caller is not None
+        turns = _PAUSE if self._in_due_order and self._last_caller.done() else 0
+        self._last_caller = None
+        while turns and self._entries:
+            self._pause, turns = max(self._pause - 1, 0), turns - 1
+            await asyncio.sleep(0)
 
     def _note_activity(self, pause: int = _PAUSE) -> None:
         """A task or a piece of work began or ended. See Note [The pause]."""
@@ -204,7 +228,7 @@ class Scheduler:
         if self._alarm.asleep:
             # If we were waiting for the pool, this came from outside, at a moment that no run
             # repeats. The order is lost anyway, so the newcomer need not wait for the job.
-            if self._jobs and not self._mid_slice:
+            if self._jobs and not (self._mid_slice or self._waits_for_slice):
                 self._in_due_order = False
             self._alarm.wake()
 
