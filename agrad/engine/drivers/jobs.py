@@ -78,6 +78,8 @@ class Dispatcher:
         trip = partial(self._run_trip, jobs, _millisecond())
         if not low_priority.submit(trip, self._alarm.wake_from_thread):
             self._start(jobs)
+            if first.ended:  # the pool may have shrunk to no workers, and run it here
+                self._alarm.wake_from_thread()
 
     def start_all_deferred(self) -> None:
         while self._deferred:

@@ -194,8 +194,8 @@ class Scheduler:
                 paused = 0
                 if not job.ended:
                     self._dispatcher.start_if_deferred(job)
-                    if not job.ended:  # the pool may have shrunk to no workers, and run it here
-                        await self._alarm.sleep()
+                    # Even if it has ended by now: its worker is free only once it wakes us.
+                    await self._alarm.sleep()
                     continue
                 if job.due > self._clock and job.entry.under_compute:
                     self._clock = self._last_alike(job).due

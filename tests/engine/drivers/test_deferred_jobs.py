@@ -238,6 +238,25 @@ async def test_no_trip_is_lost_between_two_shifts(deferring, monkeypatch, linger
 
 
 @on_linux
+async def test_a_result_is_not_taken_before_its_worker_is_free_for_the_next(deferring, monkeypatch):
+    submit, may_leave = low_priority.submit, threading.Event()
+
+    def end_at_once_and_linger(trip, afterwards):
+        ended = threading.Event()
+        accepted = submit(lambda: (trip(), ended.set(), may_leave.wait(60)), afterwards)
+        while accepted and not ended.is_set():  # as if the loop's thread had lost its core
+            pass
+        return accepted
+
+    monkeypatch.setattr(low_priority, "submit", end_at_once_and_linger)
+    task = asyncio.ensure_future(ag.compute(lambda: [thread_of_a_job() for _ in range(2)]))
+    await turns(100)
+    may_leave.set()
+    names = await task
+    assert names == ["agrad-low_0"] * 2
+
+
+@on_linux
 def test_a_process_exits_after_a_signal_has_kept_the_idle_worker_past_its_time():
     result = run_script("""
         import ctypes, signal, threading, time
