@@ -248,11 +248,13 @@ async def test_a_result_is_not_taken_before_its_worker_is_free_for_the_next(defe
             pass
         return accepted
 
+    async def let_it_leave():
+        await turns(100)
+        may_leave.set()
+
     monkeypatch.setattr(low_priority, "submit", end_at_once_and_linger)
-    task = asyncio.ensure_future(ag.compute(lambda: [thread_of_a_job() for _ in range(2)]))
-    await turns(100)
-    may_leave.set()
-    names = await task
+    two_jobs = ag.compute(lambda: [thread_of_a_job() for _ in range(2)])
+    names, _ = await asyncio.gather(two_jobs, let_it_leave())
     assert names == ["agrad-low_0"] * 2
 
 
