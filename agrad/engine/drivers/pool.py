@@ -17,7 +17,7 @@ from agrad.graph import costs
 from agrad.graph.blas_priority import always_give_way
 
 _SHORT, _LONG = 0, 1
-_LARGEST_KEPT = 8 * 2**20  # bytes; with 2 MiB, a small MLP's steps keep shrinking the heap
+_LARGEST_KEPT = 31 * 2**20  # bytes; glibc ignores a block of 32 MiB. It takes 20% off a small CNN.
 _lock = threading.Lock()
 _workers = 0
 _lanes: tuple[ThreadPoolExecutor, ...] = ()
