@@ -67,6 +67,7 @@ async def compute(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
 class Computation(Work):
     """One `compute`. To the scheduler it is `Work`, and to the ops inside it, a `Runner`."""
 
+    in_own_task = True
     waiting: dict[Request, int]  # each kernel, with its place in `_outcomes`
 
     def __init__(

@@ -21,11 +21,12 @@ import uvloop
 
 import agrad as ag
 from agrad import nn
-from agrad.engine.drivers import jobs
+from agrad.engine.drivers import jobs, scheduler
 from agrad.graph import costs
 from agrad.graph.kernels import run_unscheduled, uncancelled
 from tests.support import (
     Gate,
+    PoolGate,
     bits,
     chain,
     forward_in_pool,
@@ -549,3 +550,31 @@ async def test_a_first_import_leaves_the_schedule_as_it_is(start):
         return log
 
     assert await schedule(imports=True) == await schedule(imports=False)
+
+
+async def test_calls_that_end_with_light_jobs_share_one_pause():
+    turn, returned_in = 0, []
+
+    def step():
+        in_pool(leaf(1.0)).backward_sync()
+        returned_in.append(turn)
+        forward_in_pool(leaf(1.0), cost=10 * costs.TRIP)
+
+    steps = asyncio.gather(*(ag.compute(step) for _ in range(6)))
+    while not steps.done():
+        turn += 1
+        await asyncio.sleep(0)
+    await steps
+    assert returned_in[-1] - returned_in[0] < scheduler._PAUSE
+
+
+async def test_a_call_does_not_wait_for_the_heavy_job_of_the_task_beside_it():
+    ag.configure(workers=2)
+    w = leaf(1.0)
+    with PoolGate() as gate:
+        first = asyncio.ensure_future(ag.compute(in_pool(w * 2, cost=costs.TRIP).backward_sync))
+        second = asyncio.ensure_future(ag.compute(gate(w, costs.TRIP).backward_sync))
+        await first
+        assert w.grad.item() == 2
+    await second
+    assert w.grad.item() == 3

@@ -22,6 +22,10 @@ Note [Abreast]. When nothing is ready, the clock jumps to the next job's due tim
 that train one model, one would then run ahead alone, with a trip to the pool for each light job. So
 under `compute` the clock also passes the jobs that come next and are alike. The tasks stay abreast:
 their light jobs can share a trip, and they find the same weights in the CPU's cache.
+
+If the jobs are of backward calls, their results are taken before the next slice, so that calls that
+then end share one pause. That stops at a trip's worth, or the first would wait for all the others'
+heavy jobs. A function's slices are longer, and gain more by running beside the pool.
 """
 
 from __future__ import annotations
@@ -29,7 +33,9 @@ from __future__ import annotations
 import asyncio
 import heapq
 import itertools
+import types
 from collections import deque
+from collections.abc import Generator
 from contextvars import Context
 from typing import Any
 
@@ -169,15 +175,18 @@ class Scheduler:
             self._start()
 
     async def _serve(self) -> None:
-        """Each round takes the result that is due, if any, and then runs one slice."""
-        paused = 0
+        """Each round takes the results that are due, if any, and then runs one slice."""
+        paused = 0  # loop turns, in a row
+        together = 0  # results that are yet to be taken before the next slice
         while self._entries:
             self._waits_for_slice = bool(self._mid_slice)
             if self._waits_for_slice:
                 await self._alarm.sleep()
                 continue
-            if self._last_caller is not None:
-                await self._wait_for_hand_over()
+            if self._last_caller is not None:  # see Note [Hand-overs]
+                turns = _PAUSE if self._in_due_order and self._last_caller.done() else 0
+                self._last_caller = None
+                await self._let_loop_turn(turns)
                 continue
             if not self._in_due_order:
                 self._jobs.clear()
@@ -187,9 +196,9 @@ class Scheduler:
             elif (job := self._first_job()) and (job.due <= self._clock or self._ready.empty()):
                 # Take results in due order: completion order depends on the OS.
                 if self._pause:  # see Note [The pause]
-                    self._pause, paused = self._pause - 1, paused + 1
+                    paused += 1
                     self._in_due_order = paused < _LONGEST_PAUSE
-                    await asyncio.sleep(0)
+                    await self._let_loop_turn()
                     continue
                 paused = 0
                 if not job.ended:
@@ -198,14 +207,21 @@ class Scheduler:
                     await self._alarm.sleep()
                     continue
                 if job.due > self._clock and job.entry.under_compute:
-                    self._clock = self._last_alike(job).due
+                    together = self._pass_alike(job)
                 self._take_result(job)
+                together -= 1
+                if together > 0:
+                    continue
 
+            together = 0
             if (entry := self._ready.get()) is not None:
-                in_own_task, turns = self._run_slice(entry), 0
-                while self._entries and turns < _turns_after_slice(entry, in_own_task):
-                    self._pause, turns = max(self._pause - 1, 0), turns + 1
-                    await asyncio.sleep(0)
+                self._run_slice(entry)
+                await self._let_loop_turn()  # so that a nested call is queued by then
+                if entry.under_compute and entry.pooled_cost:
+                    # After a job the caches are cold, and slices outlast their estimates. A timer
+                    # of uvloop's takes two turns from a slice's end to wake its task, which should
+                    # not wait for a second slice.
+                    await self._let_loop_turn(2 if entry.work.in_own_task else 1)
             elif self._entries and not (self._in_due_order and self._first_job()):
                 await self._alarm.sleep()
         self._jobs.clear()
@@ -213,14 +229,14 @@ class Scheduler:
         self._dispatcher.clear()
         self.spare_greenlet = self._last_caller = None
 
-    async def _wait_for_hand_over(self) -> None:
-        """See Note [Hand-overs]."""
-        assert self._last_caller is not None
-        turns = _PAUSE if self._in_due_order and self._last_caller.done() else 0
-        self._last_caller = None
+    @types.coroutine
+    def _let_loop_turn(self, turns: int = 1) -> Generator[None, None, None]:
+        """Let other tasks run. Every turn counts towards the pause."""
         while turns and self._entries:
-            self._pause, turns = max(self._pause - 1, 0), turns - 1
-            await asyncio.sleep(0)
+            turns -= 1
+            if self._pause:
+                self._pause -= 1
+            yield  # what `asyncio.sleep(0)` comes to, without its two frames
 
     def _note_activity(self, pause: int = _PAUSE) -> None:
         """A task or a piece of work began or ended. See Note [The pause]."""
@@ -232,11 +248,11 @@ class Scheduler:
                 self._in_due_order = False
             self._alarm.wake()
 
-    def _run_slice(self, entry: Entry) -> bool:
-        """Returns whether the slice is yet to run, in the work's own task and the next turn."""
+    def _run_slice(self, entry: Entry) -> None:
+        """Work that is `in_own_task` runs the slice there, in the next turn."""
         entry.queued = False
         if entry.done.done():
-            return False
+            return
         work = self.advancing = entry.work
         shuffle = work.shuffle
         while self._long_jobs and not self._long_jobs[0].wanted:
@@ -248,7 +264,6 @@ class Scheduler:
             self.begin_slice(entry)
         else:
             self._after_slice(entry, cost)
-        return cost is None
 
     def _after_slice(self, entry: Entry, cost: float) -> None:
         self._clock += cost
@@ -313,14 +328,22 @@ class Scheduler:
             heapq.heappop(jobs)
         return None
 
-    def _last_alike(self, first: Job) -> Job:
-        """The last of the jobs in a row, from the first due, that are like it: Note [Abreast]."""
+    def _pass_alike(self, first: Job) -> int:
+        """Move the clock past the jobs in a row that are like the first due. See Note [Abreast].
+
+        Returns how many results to take before the next slice.
+        """
         name, most, alike = first.kernel.name, costs.ALIKE * first.kernel.cost, []
         while (job := self._first_job()) and job.kernel.name == name and job.kernel.cost <= most:
             alike.append(heapq.heappop(self._jobs))
         for queued in alike:
             heapq.heappush(self._jobs, queued)
-        return alike[-1][1] if alike else first
+        if alike:  # a cost that is negative or NaN is not even like itself
+            self._clock = alike[-1][1].due
+        if first.entry.work.in_own_task:
+            return 1
+        totals = itertools.accumulate(job.kernel.cost for _, job in alike)
+        return sum(total <= costs.TRIP for total in totals)
 
     def _take_result(self, job: Job) -> None:
         if not job.wanted:
@@ -367,12 +390,3 @@ class Scheduler:
             entry.work.fail(error)
         self._note_activity()
         self._follow_up(entry)
-
-
-def _turns_after_slice(entry: Entry, in_own_task: bool) -> int:
-    """How often the loop turns before the scheduler picks again."""
-    if not (entry.under_compute and entry.pooled_cost):
-        return 1  # so that a nested call is queued by then
-    # After a job the caches are cold, and slices outlast their estimates. A timer of uvloop's takes
-    # two turns from a slice's end to wake its task, which should not wait for a second slice.
-    return 3 if in_own_task else 2

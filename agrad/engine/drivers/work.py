@@ -7,7 +7,7 @@ import random
 import threading
 from collections.abc import Collection
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from agrad.engine.commit.ledger import Place
@@ -23,6 +23,7 @@ class Work:
     or `failed`. Whoever started the work then calls `close`.
 
     Attributes:
+        in_own_task: Whether its slices run in its caller's task, and not in the scheduler's.
         place: Its number, and how deeply it is nested.
         shuffle: Under `ag.testing.shuffled`, the source of the driver's choices.
         waiting: The requests that have not been answered yet.
@@ -30,6 +31,7 @@ class Work:
 
     __slots__ = ("__weakref__", "instruments", "place", "shuffle", "status", "waiting")
 
+    in_own_task: ClassVar[bool] = False
     instruments: tuple[Instrument, ...]
     place: Place
     shuffle: random.Random | None
