@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 
 class Alarm:
@@ -25,10 +26,12 @@ class Alarm:
             self._ringing.set_result(None)
 
     def wake_from_thread(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(self.wake)
+        self._call_on_loop(self.wake)
 
     def nudge_loop(self) -> None:
         """From any thread: make the loop turn, and leave the scheduler asleep."""
-        with contextlib.suppress(RuntimeError):
-            self.loop.call_soon_threadsafe(lambda: None)
+        self._call_on_loop(lambda: None)
+
+    def _call_on_loop(self, callback: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.loop.call_soon_threadsafe(callback)

@@ -17,7 +17,7 @@ from agrad.graph import costs
 from agrad.graph.blas_priority import always_give_way
 
 _SHORT, _LONG = 0, 1
-_LARGEST_KEPT = 31 * 2**20  # bytes; glibc ignores a block of 32 MiB. It takes 20% off a small CNN.
+_LARGEST_KEPT = 31 * 2**20  # bytes; glibc ignores a block of 32 MiB
 _lock = threading.Lock()
 _workers = 0
 _lanes: tuple[ThreadPoolExecutor, ...] = ()
@@ -103,7 +103,8 @@ def resize() -> tuple[ThreadPoolExecutor, ...]:
 def _keep_freed_memory() -> None:
     """Spare each step the page faults of arrays that the last one gave back to the system.
 
-    Giving them back takes milliseconds too, and on the loop's thread.
+    That takes 15% to 25% off a small CNN's step. Giving them back takes milliseconds too, and on
+    the loop's thread.
 
     glibc keeps freed memory up to twice the largest block that it has seen freed. This block is
     never touched, so it costs nothing, and other allocators make nothing of it.
