@@ -136,7 +136,7 @@ def _cases(title: str, name: str, steps: int, rounds: int) -> list[Case]:
     ways = ("agrad", ON_LOOP, TORCH, THREAD)
     timed = {how: Entry(train, (how, name, steps, _time_and_lateness)) for how in ways}
     targets = (Target("ms", (ON_LOOP,), 1.15), Target("ms late, 99%", (THREAD,), 1.0))
-    held = {how: Entry(train, (how, name, steps, _longest_hold)) for how in ways[:2]}
+    held = {how: Entry(train, (how, name, steps, _longest_hold)) for how in ("agrad", ON_LOOP)}
     return [
         Case(title, timed, targets, rounds),
         Case(
@@ -146,7 +146,7 @@ def _cases(title: str, name: str, steps: int, rounds: int) -> list[Case]:
 
 
 CASES = [
-    *_cases("the digits MLP", "mlp", 15, 31),
+    *_cases("the digits MLP", "mlp", 15, 61),
     *_cases("a small CNN", "cnn", 4, 9),
     *_cases("distilgpt2 with LoRA", "lora", 1, 5),
 ]
