@@ -578,3 +578,14 @@ async def test_a_call_does_not_wait_for_the_heavy_job_of_the_task_beside_it():
         assert w.grad.item() == 2
     await second
     assert w.grad.item() == 3
+
+
+async def test_a_function_goes_on_while_the_next_ones_light_job_runs(monkeypatch):
+    monkeypatch.setattr(jobs, "_one_core_is_left", lambda: False)
+    ag.configure(workers=2)
+    went_on, seen = threading.Event(), []
+    await asyncio.gather(
+        ag.compute(lambda: (heavy(leaf(1.0)), went_on.set())),
+        ag.compute(forward_in_pool, leaf(1.0), lambda: seen.append(went_on.wait(20))),
+    )
+    assert seen == [True]

@@ -23,9 +23,9 @@ that train one model, one would then run ahead alone, with a trip to the pool fo
 under `compute` the clock also passes the jobs that come next and are alike. The tasks stay abreast:
 their light jobs can share a trip, and they find the same weights in the CPU's cache.
 
-If the jobs are of backward calls, their results are taken before the next slice, so that calls that
-then end share one pause. That stops at a trip's worth, or the first would wait for all the others'
-heavy jobs. A function's slices are longer, and gain more by running beside the pool.
+If the first job is a backward call's, those results are taken before the next slice, so that calls
+that then end share one pause. That stops at a trip's worth, or the first would wait for all the
+others' heavy jobs. A function's slices are longer, and gain more by running beside the pool.
 """
 
 from __future__ import annotations
