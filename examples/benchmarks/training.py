@@ -147,6 +147,6 @@ def _cases(title: str, name: str, steps: int, rounds: int) -> list[Case]:
 
 CASES = [
     *_cases("the digits MLP", "mlp", 15, 61),
-    *_cases("a small CNN", "cnn", 4, 9),
-    *_cases("distilgpt2 with LoRA", "lora", 1, 5),
+    *_cases("a small CNN", "cnn", 4, 31),
+    *_cases("distilgpt2 with LoRA", "lora", 1, 15),
 ]
